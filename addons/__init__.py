@@ -1,0 +1,1 @@
+"""mitmproxy hooks: pass bytes on, keep a copy, and hand it to the analysis."""

@@ -1,0 +1,35 @@
+"""A call as one line of colour."""
+
+from functools import cache
+
+from rich.console import Console
+from rich.text import Text
+
+from ledger.row import Row
+from ledger.wording import dollars, miss_sentence, safe, tokens, verdict
+
+VERDICT_STYLES = {"HIT": "green", "MISS": "bold red", "BUILD": "yellow", "": ""}
+
+
+@cache
+def _console() -> Console:
+    return Console(highlight=False, soft_wrap=True)
+
+
+def print_call(row: Row) -> None:
+    result = verdict(row.miss_cause, row.cache_read_tokens)
+    note = "unread" if row.unread else row.outcome if row.outcome != "ok" else result
+    line = Text.assemble(
+        (f"{row.kind:<16} ", "bold" if row.kind == "main" else "cyan"),
+        f"{safe(row.model or '-')[-20:]:<20} ",
+        ("read ", "dim"),
+        f"{tokens(row.cache_read_tokens):>5} ",
+        ("written ", "dim"),
+        f"{tokens(row.cache_write_tokens):>5} {dollars(row.cost_usd):>7} ",
+        (note or "", VERDICT_STYLES.get(note or "", "red")),
+    )
+    if result == "MISS":
+        line.append(
+            f"\n  {row.miss_cause}: {miss_sentence(row.miss_detail, row.lost_tokens, row.wasted_usd)}", "red"
+        )
+    _console().print(line)

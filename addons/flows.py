@@ -1,0 +1,101 @@
+"""Reads mitmproxy's flows as the neutral values that the analysis takes."""
+
+import time
+from collections.abc import Iterator
+
+import msgspec
+from mitmproxy import http
+from mitmproxy.websocket import WebSocketMessage
+
+from classifier.compression import MAX_BODY, TOO_LARGE
+from classifier.dialects import Endpoint, find_endpoint, responses
+from classifier.sockets import Closed, Frame, Opened, SocketEvent
+from classifier.values import Exchange, Headers, Rewrite
+
+# Keys of flow.metadata. The values are plain, so that a saved capture keeps them.
+REWRITE = "cacheprof_rewrite"
+OVERSIZED = "cacheprof_oversized"
+FINDINGS = "cacheprof"
+
+
+def path_of(flow: http.HTTPFlow) -> str:
+    return flow.request.data.path.partition(b"?")[0].decode(errors="replace")
+
+
+def endpoint_of(flow: http.HTTPFlow) -> Endpoint | None:
+    return find_endpoint(flow.request.method, path_of(flow))
+
+
+def is_llm_socket(flow: http.HTTPFlow) -> bool:
+    endpoint = flow.websocket and find_endpoint("POST", path_of(flow))
+    return bool(endpoint and endpoint.dialect is responses)
+
+
+def headers_of(message: http.Message) -> Headers:
+    headers: Headers = {}
+    for raw_name, raw_value in message.headers.fields:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return headers
+
+
+def rewrite_of(flow: http.HTTPFlow) -> Rewrite:
+    return (
+        msgspec.json.decode(flow.metadata[REWRITE], type=Rewrite) if REWRITE in flow.metadata else Rewrite()
+    )
+
+
+def note_rewrite(flow: http.HTTPFlow, rewrite: Rewrite) -> None:
+    flow.metadata[REWRITE] = msgspec.json.encode(rewrite).decode()
+
+
+def exchange_of(flow: http.HTTPFlow) -> Exchange:
+    request, response = flow.request, flow.response
+    body = request.raw_content or b""
+    ended_at = (response and response.timestamp_end) or (flow.error and flow.error.timestamp)
+    return Exchange(
+        flow_id=flow.id,
+        method=request.method,
+        host=request.pretty_host.lower(),
+        path=path_of(flow),
+        request_headers=headers_of(request),
+        request_body=body if len(body) <= MAX_BODY else b"",
+        status=response.status_code if response else None,
+        response_headers=headers_of(response) if response else {},
+        response_body=(response and response.raw_content) or b"",
+        started_at=request.timestamp_start,
+        first_byte_at=response.timestamp_start if response else None,
+        ended_at=ended_at or (time.time() if flow.live else request.timestamp_start),
+        client_left=_client_left(flow),
+        dropped=TOO_LARGE if len(body) > MAX_BODY or OVERSIZED in flow.metadata else None,
+        rewrite=rewrite_of(flow),
+        source="proxy" if flow.live else "capture",
+    )
+
+
+def _client_left(flow: http.HTTPFlow) -> bool:
+    if flow.error is None:
+        return False
+    closed_at = flow.client_conn.timestamp_end
+    return "client" in flow.error.msg.lower() or (closed_at is not None and closed_at <= flow.error.timestamp)
+
+
+def frame_of(flow: http.HTTPFlow, message: WebSocketMessage) -> Frame:
+    return Frame(flow.id, message.from_client, message.timestamp, message.content)
+
+
+def closing_of(flow: http.HTTPFlow) -> Closed:
+    assert flow.websocket
+    return Closed(
+        flow.id, flow.websocket.closed_by_client is not False, flow.websocket.timestamp_end or time.time()
+    )
+
+
+def messages_of(flow: http.HTTPFlow) -> Iterator[Exchange | SocketEvent]:
+    """Everything that the hooks would have sent for a finished flow."""
+    if flow.websocket and is_llm_socket(flow):
+        yield Opened(exchange_of(flow))
+        yield from (frame_of(flow, message) for message in flow.websocket.messages)
+        yield closing_of(flow)
+    elif endpoint_of(flow) and (flow.response or flow.error):
+        yield exchange_of(flow)

@@ -1,0 +1,179 @@
+"""The keep-warm lever: repeats an idle main conversation's last request shortly before its cache expires."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from mitmproxy import ctx, http
+from mitmproxy.addonmanager import Loader
+from mitmproxy.utils import asyncio_utils
+from msgspec import Struct
+
+from addons import flows
+from addons.lever import read_outgoing
+from addons.options import Options, is_reloading
+from addons.record import Record
+from classifier.call import KEEPWARM
+from classifier.kinds import FORKS
+from classifier.rewrites.ping import PING_AT, ping_body
+from classifier.values import Rewrite, Unreadable
+from ledger.row import Row
+
+_MAX_FLOWS = 32
+_POLL_SECONDS = 0.5
+
+
+class _Idle(Struct):
+    """A conversation's last turn. Its credentials live here, in memory, and nowhere else."""
+
+    flow: http.HTTPFlow
+    row: Row
+    used_at: float
+    pings: int = 0
+    spent: float = 0.0
+    awaited: str | None = None  # the flow id of a ping that is on its way
+
+    @property
+    def next_cost(self) -> float:
+        row = self.row
+        estimate = (
+            _cached(row) * (row.read_rate or 0) + (row.uncached_tokens or 0) * (row.input_rate or 0)
+        ) / 1e6
+        return self.spent / self.pings if self.pings else estimate
+
+    @property
+    def rebuild_premium(self) -> float:
+        row = self.row
+        write_rate = row.write_1h_rate if row.ttl_seconds == 3600 else row.write_rate
+        return _cached(row) * ((write_rate or 0) - (row.read_rate or 0)) / 1e6
+
+
+def _cached(row: Row) -> int:
+    return (row.cache_read_tokens or 0) + (row.cache_write_tokens or 0)
+
+
+class KeepWarm:
+    name = "cacheprof_keepwarm"
+
+    def __init__(self, options: Options, record: Record) -> None:
+        self.clock: Callable[[], float] = time.time  # wall time, since the cache ages while a laptop sleeps
+        self._options, self._record = options, record
+        self._finished: OrderedDict[str, http.HTTPFlow] = OrderedDict()
+        self._idle: dict[str | None, _Idle] = {}
+        self._spent = 0.0
+        self._watcher: asyncio.Task[None] | None = None
+
+    def load(self, loader: Loader) -> None:
+        loader.add_option(
+            "cacheprof_keepwarm", bool, False, "Ping an idle conversation before its cache expires."
+        )
+
+    def configure(self, updated: set[str]) -> None:
+        wanted = ctx.options.cacheprof_keepwarm
+        self._record.listen(self._learn, wanted)
+        if wanted and not self._watcher:
+            self._watcher = asyncio_utils.create_task(
+                self._watch(), name="cacheprof keep-warm", keep_ref=False
+            )
+        elif not wanted:
+            self._stop()
+
+    def done(self) -> None:
+        if not is_reloading():
+            self._stop()
+
+    def response(self, flow: http.HTTPFlow) -> None:
+        if self._watcher and flow.live and flows.endpoint_of(flow):
+            self._finished[flow.id] = flow
+            if len(self._finished) > _MAX_FLOWS:
+                self._finished.popitem(last=False)
+
+    @property
+    def busy(self) -> bool:
+        """Whether the outcome of a call or a ping is still to come."""
+        return bool(self._finished) or any(idle.awaited for idle in self._idle.values())
+
+    def ping_due(self) -> None:
+        now, limits = self.clock(), self._options.config.keep_warm
+        for key, idle in list(self._idle.items()):
+            ttl = idle.row.ttl_seconds or 0
+            if idle.awaited or now < idle.used_at + PING_AT * ttl:
+                continue
+            pending = sum(other.next_cost for other in self._idle.values() if other.awaited)
+            worthwhile = (
+                now < idle.used_at + ttl
+                and idle.pings < limits.max_pings
+                and self._spent + pending + idle.next_cost <= limits.max_usd
+                and idle.spent + idle.next_cost <= idle.rebuild_premium
+            )
+            if not (worthwhile and self._send_ping(idle)):
+                del self._idle[key]
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            with self._options.faults.survive("send a keep-warm ping"):
+                self.ping_due()
+
+    def _stop(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        self._watcher = None
+        self._idle.clear()
+        self._finished.clear()
+
+    def _learn(self, row: Row) -> None:
+        flow, key = self._finished.pop(row.flow_id or "", None), row.session_id
+        idle = self._idle.get(key)
+        if row.rule == KEEPWARM:
+            self._spent += row.cost_usd or 0
+            if idle and idle.awaited == row.flow_id:
+                self._settle(idle, row)
+        elif row.kind == "main" and flow and row.outcome == "ok" and row.read_rate and _cached(row):
+            self._idle.pop(key, None)
+            self._idle[key] = _Idle(flow, row, row.started)
+            if len(self._idle) > _MAX_FLOWS:
+                del self._idle[next(iter(self._idle))]
+        elif row.kind in (
+            "main",
+            "compaction",
+            "keepalive",
+        ):  # it failed, is being replaced, or the agent pings
+            self._idle.pop(key, None)
+        elif idle and row.kind in FORKS and row.previous_id == idle.row.id and not row.miss_cause:
+            idle.used_at = max(idle.used_at, row.started)
+
+    def _settle(self, idle: _Idle, ping: Row) -> None:
+        if ping.outcome != "ok" or ping.cache_write_tokens or not ping.cache_read_tokens:
+            del self._idle[idle.row.session_id]
+        idle.awaited, idle.used_at = None, ping.started
+        idle.pings, idle.spent = idle.pings + 1, idle.spent + (ping.cost_usd or 0)
+
+    def _send_ping(self, idle: _Idle) -> bool:
+        try:
+            outgoing = read_outgoing(idle.flow, self._options)
+        except Unreadable:
+            return False
+        body = ping_body(outgoing.request, flows.path_of(idle.flow))
+        if body is None or outgoing.identity.pings or self._is_talking(outgoing.identity.session):
+            return False
+        ping = idle.flow.copy()
+        ping.request.content = msgspec.json.encode(body)
+        ping.metadata.clear()
+        ping.comment = ping.marked = ""
+        flows.note_rewrite(ping, Rewrite((KEEPWARM,), flows.rewrite_of(idle.flow).original_markers))
+        idle.awaited = ping.id
+        ctx.master.commands.call("replay.client", [ping])
+        return True
+
+    def _is_talking(self, session: str | None) -> bool:
+        """Whether the session's next turn is already under way, and has renewed the cache itself."""
+        for flow in self._record.in_flight.values():
+            with suppress(Unreadable):
+                identity = None if flow.websocket else read_outgoing(flow, self._options).identity
+                if identity and (identity.session, identity.kind) == (session, "main") and not flow.is_replay:
+                    return True
+        return False

@@ -1,0 +1,128 @@
+"""What the levers share: reading a request before it leaves, and changing it on the record."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from hashlib import blake2b
+from pathlib import Path
+
+from mitmproxy import http
+from msgspec import Struct
+
+from addons import flows
+from addons.options import Options
+from classifier import headers
+from classifier.cache.blocks import canonical
+from classifier.call import KEEPWARM
+from classifier.compression import decompress
+from classifier.dialects import Endpoint
+from classifier.framing import parse
+from classifier.identify import Identity, Signals, identify
+from classifier.loose import obj
+from classifier.values import Request, Rewrite, Unreadable
+from ledger.storage import shelf
+from ledger.storage.paths import hash_key
+
+_INLINE_BYTES = 2 * 2**20
+_CHOICES_BYTES = 4 * 2**20
+_CHOICES_IN_MEMORY = 1000
+
+
+class Outgoing(Struct, frozen=True):
+    flow: http.HTTPFlow
+    endpoint: Endpoint
+    body: bytes
+    request: Request
+    identity: Identity
+
+
+def _is_candidate(flow: http.HTTPFlow) -> bool:
+    """A saved flow has been sent already, and our own ping is a copy of a request that was rewritten."""
+    endpoint = flow.live and not flow.response and flows.endpoint_of(flow)
+    return bool(endpoint and not endpoint.kind and KEEPWARM not in flows.rewrite_of(flow).levers)
+
+
+def read_outgoing(flow: http.HTTPFlow, options: Options) -> Outgoing:
+    """Raises Unreadable, with the reason, for a request that must be left alone."""
+    endpoint, sent = flows.endpoint_of(flow), flows.headers_of(flow.request)
+    assert endpoint
+    if headers.is_signed(sent) or b"X-Amz-Signature=" in flow.request.data.path:
+        raise Unreadable("it is signed")
+    body = decompress(flow.request.raw_content or b"", sent.get("content-encoding", ""))
+    request = endpoint.dialect.read_request(obj(parse(body)))
+    return Outgoing(
+        flow, endpoint, body, request, identify(Signals(flows.path_of(flow), sent, request), options.tables)
+    )
+
+
+async def pull(
+    lever: str, rewrite: Callable[[Outgoing], None], flow: http.HTTPFlow, options: Options
+) -> None:
+    """Runs a lever. Whatever goes wrong, the request goes out as it came."""
+
+    def attempt() -> None:
+        with options.faults.survive(f"apply {lever}"):
+            try:
+                rewrite(read_outgoing(flow, options))
+            except Unreadable as reason:
+                options.faults.note(
+                    f"left a request alone ({reason})", f"{lever} is skipped", logging.WARNING
+                )
+
+    if not _is_candidate(flow):
+        return
+    if len(flow.request.raw_content or b"") > _INLINE_BYTES:
+        await asyncio.to_thread(attempt)  # so that other streams keep flowing
+    else:
+        attempt()
+
+
+def send_instead(outgoing: Outgoing, body: bytes, levers: list[str], removed: int = 0) -> None:
+    flow = outgoing.flow
+    earlier = flows.rewrite_of(flow)
+    markers = (
+        tuple(outgoing.request.markers) if earlier.original_markers is None else earlier.original_markers
+    )
+    flow.request.content = body
+    flows.note_rewrite(flow, Rewrite((*earlier.levers, *levers), markers, earlier.removed_bytes + removed))
+
+
+class Pinned:
+    """A lever's choice for each session, made at its first turn and kept across restarts.
+
+    Changing course later would lose the cache, so a session that began without the lever stays without it.
+    """
+
+    def __init__(self, lever: str) -> None:
+        self._lever = lever
+        self._known: dict[bytes, bytes] = {}
+
+    def choice(self, outgoing: Outgoing, ledger: Path, proposed: bytes) -> bytes:
+        """Empty when the lever must stay off."""
+        request, identity = outgoing.request, outgoing.identity
+        first_message = next(
+            (part.path.partition("]")[0] for part in request.parts if part.role == "user"), ""
+        )
+        opening = [it.content for it in request.parts if it.path.partition("]")[0] == first_message]
+        if not identity.session and (request.server_state or not opening):
+            return b""  # its later turns could not be recognised
+        scope = blake2b(canonical([self._lever, identity.session or opening])).digest()
+        if scope not in self._known:
+            is_first_turn = not request.delta and all(part.role != "assistant" for part in request.parts)
+            if_new = (proposed if is_first_turn else b"") if identity.kind == "main" else None
+            if (chosen := _stored(ledger, scope, if_new)) is None:
+                return b""
+            if len(self._known) >= _CHOICES_IN_MEMORY:
+                self._known.clear()
+            self._known[scope] = chosen
+        return self._known[scope]
+
+
+def _stored(ledger: Path, scope: bytes, if_new: bytes | None) -> bytes | None:
+    key = blake2b(scope, key=hash_key(ledger), digest_size=16).hexdigest()
+    with closing(shelf.connect(ledger)) as db:
+        choices = shelf.Shelf(db, "choices", _CHOICES_BYTES)
+        if (chosen := choices.get(key)) is None and if_new is not None:
+            choices.put({key: (chosen := if_new)})
+        return chosen

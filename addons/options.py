@@ -1,0 +1,61 @@
+"""Declares the options that the whole stack shares, and holds what they mean."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mitmproxy import ctx, exceptions
+from mitmproxy.addonmanager import Loader
+
+from classifier.tables import Tables
+from ledger.config import Config, host_of, load_config
+from ledger.errors import UserError
+from ledger.recording.faults import Faults
+from ledger.storage.paths import ledger_path
+
+
+class Options:
+    name = "cacheprof_options"
+
+    def __init__(self) -> None:
+        self.config = Config()
+        self.hosts: tuple[str, ...] = ()
+        self.faults = Faults()
+        self._tables: Tables | None = None
+
+    @property
+    def ledger(self) -> Path:
+        return ledger_path(ctx.options.cacheprof_ledger)
+
+    @property
+    def tables(self) -> Tables:
+        """Built on first use: without a lever, the proxy itself classifies nothing."""
+        self._tables = self._tables or self.config.tables()
+        return self._tables
+
+    def load(self, loader: Loader) -> None:
+        loader.add_option(
+            "cacheprof_ledger", str, "", "The DuckDB file to record in. Default: in your data folder."
+        )
+        loader.add_option("cacheprof_config", str, "", "A YAML file of hosts, prices, rules and levers.")
+        loader.add_option(
+            "cacheprof_hosts", Sequence[str], [], "A host to decrypt besides the known providers."
+        )
+
+    def configure(self, updated: set[str]) -> None:
+        if {"cacheprof_config", "cacheprof_hosts"} & set(updated):
+            try:
+                self.config, self._tables = load_config(ctx.options.cacheprof_config), None
+                self.hosts = (
+                    *self.config.hosts,
+                    *self.config.ttl_hosts,
+                    *map(host_of, ctx.options.cacheprof_hosts),
+                )
+            except UserError as error:
+                raise exceptions.OptionsError(f"cacheprof_config: {error}") from None
+            except ValueError as error:
+                raise exceptions.OptionsError(f"cacheprof_hosts: {error}") from None
+
+
+def is_reloading() -> bool:
+    """mitmproxy also calls `done` when the script file is touched."""
+    return bool(getattr(ctx.options, "scripts", None)) and not ctx.master.should_exit.is_set()

@@ -1,0 +1,37 @@
+"""The cacheprof stack: `mitmdump -s addons/profiler.py`, and the same with mitmweb or mitmproxy."""
+
+from mitmproxy import ctx
+
+from addons.annotate import Annotate
+from addons.callview import CallViews
+from addons.guard import Guard
+from addons.keepwarm import KeepWarm
+from addons.liveline import LiveLine
+from addons.options import Options
+from addons.record import Record
+from addons.shape import Shape
+from addons.tap import Tap
+from addons.ttl import Ttl
+
+
+def stack() -> list[object]:
+    options = Options()
+    record = Record(options)
+    return [
+        options,
+        Guard(options),
+        Shape(options),
+        Ttl(options),
+        Tap(),
+        record,
+        KeepWarm(options, record),
+        Annotate(record),
+        CallViews(),
+        LiveLine(record),
+    ]
+
+
+# mitmproxy runs this file again whenever it is touched. Calls in flight need the same addons afterwards.
+if not hasattr(ctx.master, "cacheprof"):
+    ctx.master.cacheprof = stack()  # type: ignore[attr-defined]
+addons = ctx.master.cacheprof  # type: ignore[attr-defined]

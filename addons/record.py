@@ -1,0 +1,140 @@
+"""Hands each finished LLM call to the worker, and tells the other addons what came of it."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from mitmproxy import ctx, exceptions, http
+from mitmproxy.addonmanager import Loader
+from msgspec.structs import replace
+
+from addons import flows
+from addons.options import Options, is_reloading
+from addons.tap import restore_body
+from classifier.sockets import Opened, SocketEvent
+from classifier.values import Exchange
+from ledger.recording.handoff import Handoff
+from ledger.recording.settings import Settings
+from ledger.row import Labels, Row
+
+_REPLAY_BACKLOG = 32 * 2**20  # a capture can be read faster than it can be analysed
+_LABELS = {
+    "project": "Record this project name on every row.",
+    "git_branch": "Record this branch on every row.",
+    "tag": "Record this tag on every row.",
+    "run_id": "Record this run id on every row. `cacheprof run` sets it.",
+}
+
+
+class Record:
+    name = "cacheprof_record"
+
+    def __init__(self, options: Options) -> None:
+        self.listeners: list[Callable[[Row], None]] = []
+        self.in_flight: dict[str, http.HTTPFlow] = {}
+        self._options = options
+        self._settings: Settings | None = None
+        self._handoff: Handoff | None = None
+        self._rows: deque[Row] = deque()
+
+    def load(self, loader: Loader) -> None:
+        for label, purpose in _LABELS.items():
+            loader.add_option(f"cacheprof_{label}", str, "", purpose)
+        loader.add_option(
+            "cacheprof_payloads", int, 0, "Keep the prompt text of this many requests, for `cacheprof why`."
+        )
+        loader.add_option("cacheprof_otel", bool, False, "Send an OpenTelemetry span for each call.")
+
+    def configure(self, updated: set[str]) -> None:
+        if ctx.options.cacheprof_payloads < 0:
+            raise exceptions.OptionsError("cacheprof_payloads: must be 0 or more")
+        if self._handoff and self._settings != self._current_settings():
+            self._stop()
+
+    def running(self) -> None:
+        self._worker()
+
+    def request(self, flow: http.HTTPFlow) -> None:
+        if flow.live and flows.endpoint_of(flow):
+            self.in_flight[flow.id] = flow
+
+    async def response(self, flow: http.HTTPFlow) -> None:
+        self._finish(flow)
+        while not flow.live and self._worker().backlog > _REPLAY_BACKLOG:
+            await asyncio.sleep(0.005)
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        if flow.live or not flow.response:  # a saved flow with both was recorded by `response`
+            self._finish(flow)
+
+    def websocket_start(self, flow: http.HTTPFlow) -> None:
+        if flows.is_llm_socket(flow):
+            self.in_flight[flow.id] = flow
+            self._send(Opened(flows.exchange_of(flow)))
+
+    def websocket_message(self, flow: http.HTTPFlow) -> None:
+        if flow.id in self.in_flight and flow.websocket:
+            self._send(flows.frame_of(flow, flow.websocket.messages[-1]))
+
+    def websocket_end(self, flow: http.HTTPFlow) -> None:
+        if self.in_flight.pop(flow.id, None):
+            self._send(flows.closing_of(flow))
+
+    def done(self) -> None:
+        if is_reloading():
+            return
+        for flow in self.in_flight.values():
+            restore_body(flow)
+            cut_short = replace(flows.exchange_of(flow), client_left=True, ended_at=time.time())
+            self._send(flows.closing_of(flow) if flow.websocket else cut_short)
+        self.in_flight.clear()
+        self._stop()
+        self._options.faults.summarise()
+
+    def _finish(self, flow: http.HTTPFlow) -> None:
+        self.in_flight.pop(flow.id, None)
+        with self._options.faults.survive("copy a call"):
+            if flows.endpoint_of(flow):
+                self._send(flows.exchange_of(flow))
+
+    def _send(self, message: Exchange | SocketEvent) -> None:
+        self._worker().send(message)
+
+    def _current_settings(self) -> Settings:
+        return Settings(
+            ledger=self._options.ledger,
+            config=self._options.config,
+            labels=Labels(**{label: getattr(ctx.options, f"cacheprof_{label}") or None for label in _LABELS}),
+            payloads=ctx.options.cacheprof_payloads,
+            otel=ctx.options.cacheprof_otel,
+        )
+
+    def _worker(self) -> Handoff:
+        if self._handoff is None:
+            self._settings = self._current_settings()
+            self._handoff = Handoff(self._settings, self._receive)
+        return self._handoff
+
+    def _stop(self) -> None:
+        handoff, self._handoff = self._handoff, None
+        if handoff:
+            handoff.close()
+            self._deliver()
+
+    def _receive(self, row: Row) -> None:
+        if self.listeners:
+            self._rows.append(row)
+            with suppress(RuntimeError):  # the loop has closed
+                ctx.master.event_loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        while self._rows:
+            row = self._rows.popleft()
+            for listener in self.listeners:
+                with self._options.faults.survive("show a call"):
+                    listener(row)
+
+    def listen(self, listener: Callable[[Row], None], wanted: bool) -> None:
+        self.listeners = [it for it in self.listeners if it != listener] + [listener] * wanted

@@ -1,0 +1,65 @@
+"""The TTL lever: sets every cache marker to one lifetime, or to the one that the user's history favours."""
+
+import msgspec
+from mitmproxy import ctx, exceptions, http
+from mitmproxy.addonmanager import Loader
+
+from addons.guard import is_loopback
+from addons.lever import Outgoing, Pinned, pull, send_instead
+from addons.options import Options
+from classifier.kinds import family
+from classifier.rewrites.ttl import with_ttl
+from classifier.tables import matches_host, provider_at
+from classifier.values import Unreadable
+
+CHOICES = ("off", "1h", "5m", "auto")
+
+
+class Ttl:
+    name = "cacheprof_ttl"
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._pinned = Pinned("ttl")
+        self._plan = b"{}"
+
+    def load(self, loader: Loader) -> None:
+        loader.add_option(
+            "cacheprof_ttl", str, "off", "Rewrite the TTL of Claude's cache markers.", choices=CHOICES
+        )
+
+    def configure(self, updated: set[str]) -> None:
+        if ctx.options.cacheprof_ttl not in CHOICES:
+            raise exceptions.OptionsError(f"cacheprof_ttl: must be one of {', '.join(CHOICES)}")
+        if ctx.options.cacheprof_ttl == "auto" and {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
+            from ledger.findings.policies import ttl_plan  # DuckDB stays out of the proxy otherwise
+
+            with self._options.faults.survive("choose TTLs from the ledger"):
+                self._plan = msgspec.json.encode(ttl_plan(self._options.ledger))
+
+    async def request(self, flow: http.HTTPFlow) -> None:
+        if ctx.options.cacheprof_ttl != "off":
+            await pull("cacheprof_ttl", self._rewrite, flow, self._options)
+
+    def _rewrite(self, outgoing: Outgoing) -> None:
+        ttl, request = self._wanted(outgoing), outgoing.request
+        if ttl is None or all(marker.ttl == ttl for marker in request.markers):
+            return
+        if not self._options.tables.cache_rules(outgoing.endpoint.model or request.model).takes_ttl:
+            raise Unreadable("its model is not known to take a TTL")
+        if not self._takes_ttl(outgoing.flow.request.pretty_host):
+            raise Unreadable("its host is not in ttl_hosts")
+        send_instead(outgoing, with_ttl(outgoing.body, outgoing.endpoint.dialect, ttl), [f"ttl={ttl}"])
+
+    def _wanted(self, outgoing: Outgoing) -> str | None:
+        ttl: str = ctx.options.cacheprof_ttl
+        if ttl != "auto":
+            return ttl
+        pinned = self._pinned.choice(outgoing, self._options.ledger, self._plan)
+        plan = msgspec.json.decode(pinned or b"{}", type=dict[str, dict[str, str]])
+        return plan.get(outgoing.identity.harness, {}).get(family(outgoing.identity.kind))
+
+    def _takes_ttl(self, host: str) -> bool:
+        if provider := provider_at(host):
+            return provider.takes_ttl
+        return is_loopback(host) or matches_host(host, self._options.config.ttl_hosts)

@@ -1,0 +1,1 @@
+"""The prompt cache: what a request holds, which request it continues, and why it missed."""

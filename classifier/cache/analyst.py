@@ -1,0 +1,100 @@
+"""Places each call in its conversation and explains its use of the cache."""
+
+from msgspec import Struct
+
+from classifier.cache.blocks import Fingerprinter
+from classifier.cache.causes import Pair
+from classifier.cache.diagnosis import Miss, cold_start, diagnose
+from classifier.cache.lineage import Lineage, Link, conversation_of
+from classifier.cache.reuse import Reuse, SharedPrefixes, reuse_of
+from classifier.cache.trace import Trace, trace_of
+from classifier.call import Call
+from classifier.durations import duration
+from classifier.kinds import FORKS, TURNS, UNBILLED
+from classifier.tables import Tables
+
+_SESSION_GAP_SECONDS = 1800
+
+
+class Analysis(Struct, kw_only=True):
+    trace: Trace
+    previous: Trace | None = None
+    miss: Miss | None = None
+    reuse: Reuse
+    prefix_change: str | None = None  # an edit to the cached prefix, whatever the usage says
+    dropped_features: list[str] = []
+    changed: list[Trace] = []  # what a store of traces must save again
+
+
+class Analyst:
+    def __init__(self, tables: Tables, key: bytes) -> None:
+        self.hasher = Fingerprinter(key)
+        self._tables = tables
+        self._lineage = Lineage()
+        self._prefixes = SharedPrefixes()
+        self._unnamed_sessions: dict[str, tuple[Trace, bool]] = {}
+
+    def recall(self, trace: Trace) -> None:
+        """Takes in a trace from an earlier or a parallel run."""
+        self._lineage.memory.add(trace)
+        self._prefixes.use(trace)
+
+    def analyse(self, call_id: str, call: Call) -> Analysis:
+        named = self._lineage.named(call.request.parent_id)
+        trace = trace_of(call_id, call, self._tables.cache_rules(call.model), self.hasher, named)
+        has_prompt = bool(call.request.body) and trace.kind not in UNBILLED
+        link = self._lineage.link(trace, named) if has_prompt else None
+        trace.conversation_id = conversation_of(trace, link)
+        trace.session_id = call.identity.session or self._infer_session(trace, link)
+        if not has_prompt:
+            return Analysis(trace=trace, reuse=Reuse())
+        analysis = self.explain(trace, link, call.reply.diagnosis)
+        if trace.usage or call.outcome == "ok":  # a refused request leaves the cache as it was
+            analysis.changed = self._lineage.remember(trace, link)
+        return analysis
+
+    def explain(self, trace: Trace, link: Link | None, provider_reason: str | None) -> Analysis:
+        rules = self._tables.cache_rules(trace.model)
+        pair = Pair(link, trace, rules, self.hasher) if link else None
+        if pair and pair.before.usage:
+            miss = diagnose(pair, provider_reason)
+        else:
+            miss = cold_start(
+                trace, self._lineage.memory.latest("harness", trace.harness, trace.kind), rules, self.hasher
+            )
+        analysis = Analysis(trace=trace, miss=miss, reuse=reuse_of(trace, pair, miss, self._prefixes))
+        if trace.usage and not trace.is_ping:
+            self._prefixes.use(trace)
+        if pair:
+            analysis.previous = pair.before
+            analysis.prefix_change = pair.change.detail if pair.change else None
+            analysis.dropped_features = _dropped_features(pair)
+            if trace.usage and (miss is None or (miss.cause.name == "ttl_expired" and not miss.also)):
+                _renew(pair.before, trace)
+        return analysis
+
+    def _infer_session(self, trace: Trace, link: Link | None) -> str:
+        """For a client that sends none. An agent's next main conversation, or a long silence, starts one."""
+        last, had_main = self._unnamed_sessions.get(trace.harness, (None, False))
+        starts_anew = had_main and trace.kind == "main" and trace.harness != "unknown"
+        if link and trace.kind in (*TURNS, *FORKS):
+            session = link.previous.session_id
+        elif last and not starts_anew and abs(trace.started_at - last.ended_at) < _SESSION_GAP_SECONDS:
+            session = last.session_id
+        else:
+            session = trace.id
+        had_main = trace.kind == "main" or (had_main and last is not None and last.session_id == session)
+        self._unnamed_sessions[trace.harness] = trace, had_main
+        return session
+
+
+def _renew(entry: Trace, reader: Trace) -> None:
+    entry.used_at = max(entry.used_at, reader.started_at)
+    if not reader.is_ping:
+        entry.needed_at = entry.used_at
+
+
+def _dropped_features(pair: Pair) -> list[str]:
+    before, after = pair.before, pair.after
+    shortened = before.kind == after.kind and bool(after.markers) and after.ttl_seconds < before.ttl_seconds
+    return pair.dropped_betas + [f"the {duration(before.ttl_seconds)} TTL"] * shortened

@@ -1,0 +1,114 @@
+"""Turns the parts of a prompt into blocks: sizes and keyed hashes, with no text."""
+
+import re
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
+
+from classifier.rewrites.trimming import trimmable_bytes
+from classifier.values import Part, PartType, Role, Section
+
+MAX_PARTS = 100_000
+_RECENT_BYTES = 8 * 2**20
+_LARGEST_KEPT = 2**20
+_ENTRY_OVERHEAD = 300
+# An image costs about 1,500 tokens however long its base64 is.
+_MEDIA_BYTES = 6000
+_MEDIA = re.compile(rb'(?:"data":"|"bytes":"|;base64,)[A-Za-z0-9+/=]{%d,}+' % _MEDIA_BYTES)
+
+
+class Block(Struct, frozen=True, array_like=True, gc=False):
+    path: str
+    section: Section
+    role: Role
+    type: PartType
+    name: str | None
+    size: int  # in bytes, which stand in for tokens when we must estimate
+    digest: int
+    cuttable: int = 0  # bytes that each shaping lever would remove
+    noise: int = 0
+    line_hashes: tuple[tuple[str, bytes], ...] = ()  # of each field, for tools and system text
+
+
+class Fingerprinter:
+    """Hashes with a secret key. Recent text stays in memory, so that an edit can be placed exactly."""
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._seeds = {role: int(self.label(role), 16) for role in ("system", "user", "assistant")}
+        # Two generations make a cheap least-recently-used cache: a hit in the older moves to the newer.
+        self._newer: dict[int, tuple[Block, bytes]] = {}
+        self._older: dict[int, tuple[Block, bytes]] = {}
+        self._newer_bytes = 0
+
+    def label(self, secret: str) -> str:
+        return blake2b(secret.encode(), key=self._key, digest_size=8).hexdigest()
+
+    def blocks(self, parts: list[Part]) -> tuple[Block, ...]:
+        if self._newer_bytes > _RECENT_BYTES:
+            self._older, self._newer, self._newer_bytes = self._newer, {}, 0
+        blocks = []
+        for part in parts:
+            encoded = canonical(part.content)
+            digest = xxh3_64_intdigest(encoded, self._seeds[part.role])
+            block = (self._newer.get(digest) or self._keep(part, digest, encoded))[0]
+            if block.path != part.path or block.section != part.section:
+                block = replace(block, path=part.path, section=part.section)
+            blocks.append(block)
+        return tuple(blocks)
+
+    def content(self, block: Block) -> Any:
+        """The block's content if it is still in memory, else None."""
+        _, encoded = self._newer.get(block.digest) or self._older.get(block.digest) or (None, b"")
+        return msgspec.json.decode(encoded) if encoded else None
+
+    def line_hashes(self, content: Any) -> tuple[tuple[str, bytes], ...]:
+        # Two bytes a line tell that it changed, and are too few to confirm a guess at its text.
+        seed = self._seeds["system"]
+        return tuple(
+            (field, b"".join((xxh3_64_intdigest(line, seed) & 0xFFFF).to_bytes(2) for line in lines))
+            for field, text in text_fields(content)
+            for lines in [text.encode().split(b"\n")]
+        )
+
+    def _keep(self, part: Part, digest: int, encoded: bytes) -> tuple[Block, bytes]:
+        entry = self._older.get(digest)
+        if entry is None:
+            size = len(encoded) - sum(m.end() - m.start() - _MEDIA_BYTES for m in _MEDIA.finditer(encoded))
+            cuttable, noise = trimmable_bytes(part.content) if part.type == "tool_result" else (0, 0)
+            lines = () if part.section == "messages" else self.line_hashes(part.content)
+            block = Block(
+                part.path, part.section, part.role, part.type, part.name, size, digest, cuttable, noise, lines
+            )
+            entry = block, encoded if len(encoded) <= _LARGEST_KEPT else b""
+        self._newer[digest] = entry
+        self._newer_bytes += len(entry[1]) + _ENTRY_OVERHEAD
+        return entry
+
+
+def canonical(content: Any) -> bytes:
+    """A provider ignores the order of a block's own keys, but renders the values inside it as they come."""
+    return msgspec.json.encode(dict(sorted(content.items())) if type(content) is dict else content)
+
+
+def text_fields(content: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """A block as people would read it: each field's path and its text, with schemas as indented JSON."""
+    if type(content) is str:
+        yield path, content
+    elif type(content) is list and path.count("[") < 2:
+        for index, item in enumerate(content):
+            yield from text_fields(item, f"{path}[{index}]")
+    elif type(content) is dict and (not path or (path.count(".") < 3 and _is_wrapper(content))):
+        for key, value in content.items():
+            yield from text_fields(value, f"{path}.{key if re.fullmatch(r'\w{1,40}', key) else '?'}")
+    else:
+        yield path, msgspec.json.format(msgspec.json.encode(content), indent=1).decode()
+
+
+def _is_wrapper(content: dict[str, Any]) -> bool:
+    return any(key in content for key in ("name", "text", "output", "toolUseId"))

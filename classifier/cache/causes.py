@@ -1,0 +1,267 @@
+"""Every reason for a miss that we can see: one function each, listed in CAUSES or SUSPECTS."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import groupby
+
+from msgspec import Struct
+
+from classifier.cache.blocks import Fingerprinter
+from classifier.cache.changes import SECTIONS, Change, Divergence, diverge, first_change
+from classifier.cache.lineage import Link
+from classifier.cache.trace import Trace
+from classifier.durations import duration
+from classifier.tables import CacheRules
+from classifier.values import Section
+
+MISS_TOKENS = 2000
+MISS_SHARE = 0.05
+_SETTLING_SECONDS = 2  # an immediate repeat is reported to miss for about this long
+
+
+class Cause(Struct, frozen=True):
+    name: str
+    detail: str
+    location: str | None = None
+    sort: str | None = None
+    readable: int = 0  # roughly how many tokens could still be read despite it
+
+
+class Pair:
+    """A request and the one that it continues."""
+
+    def __init__(self, link: Link, after: Trace, rules: CacheRules, hasher: Fingerprinter) -> None:
+        self.link, self.before, self.after, self.rules = link, link.previous, after, rules
+        self._hasher = hasher
+        self.idle = after.started_at - (link.abandoned or link.previous).used_at
+        self.expired = self.idle > self.before.ttl_seconds
+
+    @cached_property
+    def divergence(self) -> Divergence | None:
+        return diverge(self.before, self.after, self.rules)
+
+    @cached_property
+    def change(self) -> Change | None:
+        """The first edit to what was cached, unless the user or a compaction replaced the history."""
+        split = self.divergence
+        if split is None or len(split.shared) >= self.before.cached_blocks:
+            return None
+        if split.section == "messages" and (self.compacted or self.replaced_tail):
+            return None
+        return first_change(split, self._hasher)
+
+    @cached_property
+    def compacted(self) -> bool:
+        before, after = self.before, self.after
+        if self.link.compacted or self.divergence is None or after.kind != before.kind:
+            return self.link.compacted
+        return 2 * len(after.history) < len(before.history) and before.history[0] not in after.history
+
+    @cached_property
+    def replaced_tail(self) -> bool:
+        split = self.divergence
+        if split is None or split.section != "messages" or self.after.turns > self.before.turns:
+            return False
+        return not {it.digest for it in split.old if it.role != "system"} & {it.digest for it in split.new}
+
+    @property
+    def dropped_betas(self) -> list[str]:
+        """Those about caching. Agents switch the others from call to call with no effect on it."""
+        gone = (beta for beta in self.before.betas if beta not in self.after.betas)
+        return [beta for beta in gone if "cach" in beta and self.before.kind == self.after.kind]
+
+    def tokens_before(self, section: Section) -> int:
+        earlier = SECTIONS[: SECTIONS.index(section)]
+        return self.after.tokens_in([block for block in self.after.blocks if block.section in earlier])
+
+    @property
+    def shared_tokens(self) -> int:
+        return self.after.tokens_in(self.divergence.shared if self.divergence else self.before.blocks)
+
+
+def _compacted(pair: Pair) -> Iterator[Cause]:
+    if pair.compacted:
+        yield Cause("compacted", "a summary replaced the history")
+
+
+def _no_markers(pair: Pair) -> Iterator[Cause]:
+    for trace, which in ((pair.after, "this"), (pair.before, "the previous")):
+        if (
+            trace.needs_markers
+            and trace.blocks
+            and not trace.markers
+            and not (trace.usage and trace.usage.cached)
+        ):
+            yield Cause("breakpoints_missing", f"{which} request has no cache marker")
+            return
+
+
+def _too_short(pair: Pair) -> Iterator[Cause]:
+    before, minimum = pair.before, pair.rules.minimum_tokens
+    if before.usage and not before.usage.cached and before.usage.prompt < minimum:
+        yield Cause("below_minimum", f"{before.usage.prompt:,} tokens; this model caches from {minimum:,}")
+
+
+def _expired(pair: Pair) -> Iterator[Cause]:
+    if not pair.expired:
+        return
+    before, after = pair.before, pair.after
+    added = [block for block in after.blocks[len(before.blocks) :] if block.role == "user"]
+    if before.ended_at - before.started_at > after.started_at - before.ended_at:
+        sort, reason = "slow generation", "the previous reply was slow to generate"
+    elif added and added[0].type == "tool_result":
+        sort, reason = "slow tool", f"waiting for {added[0].name or 'a tool'}"
+    else:
+        sort, reason = "idle user", "the user was idle"
+    detail = f"unused for {duration(pair.idle)}, and it lasts {duration(before.ttl_seconds)}: {reason}"
+    yield Cause("ttl_expired", detail, sort=sort)
+
+
+def _identity(pair: Pair) -> Iterator[Cause]:
+    before, after = pair.before, pair.after
+    for old, new in ((before.requested_model, after.requested_model), (before.model, after.model)):
+        if old and new and old != new:
+            yield Cause("model_changed", f"model changed from {old} to {new}", "model")
+            break
+    if (before.provider, before.account) != (after.provider, after.account):
+        yield Cause("account_changed", "another API key, organisation or provider served it")
+    if before.cache_key != after.cache_key:
+        yield Cause("cache_key_changed", "the cache key or routing header changed", "prompt_cache_key")
+
+
+def _settings(pair: Pair) -> Iterator[Cause]:
+    for name, section in pair.rules.settings.items():
+        old, new = pair.before.settings.get(name), pair.after.settings.get(name)
+        values = [it[1] if it else pair.rules.defaults.get(name, "unset") for it in (old, new)]
+        if (setting := new or old) and values[0] != values[1] and name not in pair.rules.ignores:
+            how = "" if "#" in "".join(values) else f" from {values[0]} to {values[1]}"
+            yield Cause(
+                "params_changed", f"{setting[0]} changed{how}", setting[0], name, pair.tokens_before(section)
+            )
+
+
+def _content(pair: Pair) -> Iterator[Cause]:
+    if change := pair.change:
+        name = "history_changed" if change.section == "messages" else f"{change.section}_changed"
+        yield Cause(name, change.detail, change.location, change.sort, pair.shared_tokens)
+    elif (pair.replaced_tail or pair.link.abandoned) and not pair.compacted:
+        yield Cause("rewound", "the conversation went back to an earlier point", readable=pair.shared_tokens)
+
+
+def _stuck_marker(pair: Pair) -> Iterator[Cause]:
+    before, after = pair.before, pair.after
+    if not (after.needs_markers and after.markers and before.markers):
+        return
+    lagging = min(after, before, key=lambda trace: trace.cached_blocks)
+    reached = after.tokens_in(after.blocks[: lagging.cached_blocks])
+    if pair.shared_tokens - reached >= MISS_TOKENS / 2:
+        path = max(lagging.markers, key=lambda marker: marker.index).path
+        whose = "the last marker" if lagging is after else "the previous request's last marker"
+        yield Cause(
+            "breakpoint_stuck", f"{whose} stays at {path}, short of the history", path, readable=reached
+        )
+
+
+def _lookback(pair: Pair) -> Iterator[Cause]:
+    before, after, limit = pair.before, pair.after, pair.rules.lookback
+    ahead = [marker for marker in after.markers if marker.index >= before.cached_blocks - 1]
+    if not limit or not ahead or not before.markers:
+        return
+    nearest = min(ahead, key=lambda marker: marker.index)
+    types = [block.type for block in after.blocks[before.cached_blocks : nearest.index + 1]]
+    # The Claude API counts a run of tool calls, or of their results, as one position. Clouds may not.
+    grouped = ("tool_use", "tool_result") if after.provider == "anthropic" else ()
+    distance = sum(1 if kind in grouped else len(list(run)) for kind, run in groupby(types))
+    if distance >= limit:
+        detail = f"the cached entry is {distance} blocks behind {nearest.path}, and a marker sees {limit}"
+        yield Cause("lookback_overflow", detail, nearest.path, readable=pair.shared_tokens)
+
+
+def _too_early(pair: Pair) -> Iterator[Cause]:
+    before, after = pair.before, pair.after
+    wait = after.started_at - before.first_byte_at
+    repeats = (
+        bool(after.blocks) and after.digests == before.digests and not (before.usage and before.usage.read)
+    )
+    if wait < 0 or (repeats and wait < _SETTLING_SECONDS):
+        yield Cause(
+            "too_early", "sent before the previous request's entry was readable", readable=pair.shared_tokens
+        )
+
+
+def _longer_ttl(pair: Pair) -> Iterator[Cause]:
+    before, after = pair.before, pair.after
+    if after.needs_markers and after.markers and after.ttl_seconds > before.ttl_seconds:
+        detail = f"the TTL rose from {duration(before.ttl_seconds)} to {duration(after.ttl_seconds)}"
+        yield Cause("params_changed", detail, after.markers[-1].path, "ttl")
+
+
+def _dropped_thinking(pair: Pair) -> Iterator[Cause]:
+    before, after = pair.before, pair.after
+    new_turn = any(it.role == "user" and it.type == "text" for it in after.blocks[len(before.blocks) :])
+    if pair.rules.strips_thinking and new_turn:
+        asked = max(
+            (i for i, it in enumerate(before.blocks) if it.role == "user" and it.type == "text"), default=0
+        )
+        for block in before.blocks[asked:]:
+            if block.type == "thinking":
+                detail = f"this model drops earlier thinking, from {block.path} on, at a new user turn"
+                yield Cause("history_changed", detail, block.path, "thinking dropped")
+                return
+
+
+def _system_message_spelling(pair: Pair) -> Iterator[Cause]:
+    if pair.rules.system_spelling_matters:
+        for old, new in zip(pair.before.blocks, pair.after.blocks, strict=False):
+            if new.section == "messages" and new.role == "system" and old.path != new.path:
+                detail = f"{new.path} went between string and block, which this model tells apart"
+                yield Cause("history_changed", detail, new.path, "spelling")
+                return
+
+
+def _first_image(pair: Pair) -> Iterator[Cause]:
+    old, new = ([block for block in it.blocks if block.type == "image"] for it in (pair.before, pair.after))
+    if pair.rules.explicit and new and not old and pair.before.blocks:
+        yield Cause(
+            "params_changed", "the conversation's first image restarts its cache", new[0].path, "image"
+        )
+
+
+def _envelope(pair: Pair) -> Iterator[Cause]:
+    before, after = pair.before, pair.after
+    if before.attribution != after.attribution:
+        detail = "system[0], the billing block, changed; only api.anthropic.com ignores it"
+        yield Cause("system_changed", detail, "system[0]", "billing block")
+    if before.field_order != after.field_order and after.provider == "vertex":
+        yield Cause(
+            "params_changed", "the top-level fields changed order, which Vertex notices", sort="key order"
+        )
+    if before.credential != after.credential:
+        yield Cause("account_changed", "the access token changed, and perhaps the account with it")
+    if gone := pair.dropped_betas:
+        yield Cause("params_changed", f"beta header dropped: {', '.join(gone)}", "anthropic-beta", "beta")
+
+
+type Check = Callable[[Pair], Iterator[Cause]]
+
+# Among causes that lose the same tokens, the earlier one here decides.
+CAUSES: tuple[Check, ...] = (
+    _compacted,
+    _no_markers,
+    _too_short,
+    _expired,
+    _identity,
+    _settings,
+    _content,
+    _stuck_marker,
+    _lookback,
+    _too_early,
+)
+# Differences that are often harmless. They are named only when no cause explains the miss.
+SUSPECTS: tuple[Check, ...] = (
+    _longer_ttl,
+    _dropped_thinking,
+    _system_message_spelling,
+    _first_image,
+    _envelope,
+)

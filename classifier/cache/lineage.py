@@ -1,0 +1,176 @@
+"""Finds the request that each one continues: by the id that it names, otherwise by its content.
+
+Content is matched on the history alone and on shared blocks, not on a prefix, because the requests
+that matter most are those whose tools, system prompt or first message have changed.
+"""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from classifier.cache.memory import Memory
+from classifier.cache.trace import Trace
+from classifier.kinds import FORKS, TURNS
+
+
+
+class Link(Struct, frozen=True):
+    previous: Trace
+    compacted: bool = False
+    abandoned: Trace | None = None  # the end of the conversation, when this request goes back before it
+
+
+class _Match(NamedTuple):
+    """Compared field by field: the greatest is the best."""
+
+    continues: bool
+    same_thread: bool
+    warm: bool
+    shared: int
+    spare: int  # minus the blocks that it has and this request lacks
+    started_at: float
+
+
+class Lineage:
+    def __init__(self) -> None:
+        self.memory = Memory()
+
+    def named(self, response_id: str | None) -> Trace | None:
+        return self.memory.latest("reply", response_id) if response_id else None
+
+    def link(self, trace: Trace, named: Trace | None) -> Link | None:
+        if trace.has_gaps:
+            return named and Link(named)
+        if named and not (named.thread == trace.thread and _may_follow(named, trace)):
+            named = None
+        best = named if named and not named.continued else self._best_match(trace, named)
+        end = self._end_of(best) if best else self._end_of_thread(trace)
+        if end and end.kind == trace.kind and _was_compacted(end, trace):
+            return Link(end, compacted=True)
+        if best is None:
+            return Link(end) if end and _belongs_after(end, trace) else None
+        went_back = end and end is not best and end.kind == trace.kind and end.turns > trace.turns
+        return Link(best, abandoned=end if went_back else None)
+
+    def remember(self, trace: Trace, link: Link | None) -> list[Trace]:
+        """Returns the traces that it added or changed."""
+        changed = [trace]
+        if link:
+            changed.append(link.previous)
+            if link.previous.kind in (trace.kind, "prewarm"):
+                link.previous.continued = True
+                self.memory.retire(link.previous)
+        if trace.kind == "compaction" and (
+            end := self._end_of(link.previous) if link else self._end_of_thread(trace)
+        ):
+            end.compacted = True
+            changed.append(end)
+        self.memory.add(trace)
+        return changed
+
+    def _end_of(self, trace: Trace) -> Trace:
+        return self.memory.latest("conversation", trace.conversation_id, trace.kind) or trace
+
+    def _end_of_thread(self, trace: Trace) -> Trace | None:
+        scope = ("thread", trace.thread) if trace.thread else ("harness", trace.harness)
+        ends = (self.memory.latest(*scope, kind) for kind in (TURNS if trace.kind in FORKS else [trace.kind]))
+        return next((end for end in ends if end and end.started_at <= trace.started_at), None)
+
+    def _best_match(self, trace: Trace, named: Trace | None) -> Trace | None:
+        mine = set(trace.history)
+        candidates = {*self.memory.sharing(mine), *([named] if named else [])}
+        if trace.thread and (own := self.memory.find("thread", trace.thread, trace.kind)):
+            candidates = {*own, *(it for it in candidates if it.thread == trace.thread)}
+        elif not trace.thread and trace.turns == 1:  # the only message before it may be the one that changed
+            candidates.update(self.memory.find("harness", trace.harness, trace.kind))
+        scored = ((_match(it, trace, mine), it) for it in candidates if _may_follow(it, trace))
+        matches = [(match, candidate) for match, candidate in scored if match]
+        return max(matches, key=lambda pair: pair[0])[1] if matches else None
+
+
+def conversation_of(trace: Trace, link: Link | None) -> str:
+    """A call that borrows a history belongs to it. An agent or session forked from it starts its own."""
+    if link is None:
+        return trace.id
+    previous = link.previous
+    is_own = (
+        trace.kind in TURNS
+        and previous.kind in TURNS
+        and (previous.kind, previous.thread) != (trace.kind, trace.thread)
+    )
+    return trace.id if is_own else previous.conversation_id
+
+
+def _may_follow(earlier: Trace, trace: Trace) -> bool:
+    if earlier.started_at > trace.started_at or earlier.id == trace.id:
+        return False
+    if trace.kind in FORKS:
+        return earlier.kind in TURNS or (
+            earlier.kind == trace.kind and earlier.turns < trace.turns and _extends(earlier, trace)
+        )
+    return earlier.kind == trace.kind or (trace.kind in TURNS and earlier.kind in ("main", "prewarm"))
+
+
+def _extends(earlier: Trace, trace: Trace) -> bool:
+    """Whether the request starts with all of the history that the earlier one cached."""
+    settled = earlier.digests[earlier.head : earlier.cached_blocks] or earlier.history
+    return bool(settled) and trace.digests[trace.head : trace.head + len(settled)] == settled
+
+
+def _was_compacted(end: Trace, trace: Trace) -> bool:
+    has_new_summary = trace.summary is not None and trace.summary not in end.digests
+    return (end.compacted or has_new_summary) and not _extends(end, trace)
+
+
+def _match(earlier: Trace, trace: Trace, mine: set[int]) -> _Match | None:
+    history = earlier.history
+    shared = sum(map(mine.__contains__, history))
+    extends = earlier.turns <= trace.turns and _extends(earlier, trace)
+    warm = trace.started_at - earlier.used_at <= earlier.ttl_seconds
+    if not _is_related(earlier, trace, mine, shared, extends, warm):
+        return None
+    continues = earlier.turns < trace.turns or (extends and not earlier.continued)
+    return _Match(continues, earlier.thread == trace.thread, warm, shared, shared - len(history), earlier.started_at)
+
+
+def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, extends: bool, warm: bool) -> bool:
+    """Agents open every conversation with the same boilerplate, so sharing a few blocks proves little."""
+    same_thread = earlier.thread == trace.thread
+    known_thread = same_thread and trace.thread is not None
+    if trace.turns == 0:  # a repeat or a growing single message; otherwise a new conversation
+        return extends and same_thread and not earlier.continued and (warm or known_thread or _same_head(earlier, trace))
+    if earlier.turns >= trace.turns and not (warm or known_thread or earlier.history == trace.history):
+        return False
+    if extends:
+        return True
+    if earlier.turns == 0:
+        return trace.turns == 1 and same_thread and not earlier.continued and _same_opening(earlier, trace, shared)
+    if known_thread:
+        return shared > 0
+    shares_reply = any(block.role == "assistant" and block.digest in mine for block in earlier.blocks)
+    return shares_reply and (2 * shared >= len(earlier.history) or earlier.digests[-1] in mine)
+
+
+def _same_head(first: Trace, second: Trace) -> bool:
+    return first.digests[: first.head] == second.digests[: second.head]
+
+
+def _same_opening(first: Trace, second: Trace, shared: int) -> bool:
+    """Whether a second turn opens with an edited copy of a first one."""
+    if 2 * shared >= len(first.history) > 0:
+        return True
+    reply = next(index for index, block in enumerate(second.blocks) if block.role == "assistant")
+    sizes = [
+        sum(block.size for block in it)
+        for it in (first.blocks[first.head :], second.blocks[second.head : reply])
+    ]
+    return (
+        first.digests[: first.head] == second.digests[: second.head] and max(sizes) <= 1.05 * min(sizes) + 32
+    )
+
+
+def _belongs_after(end: Trace, trace: Trace) -> bool:
+    """For a request that shares no history with the last one of its thread."""
+    if trace.kind == "compaction":  # some agents flatten the history into a prompt of their own
+        return end.model == trace.model
+    return bool(trace.thread and trace.blocks) and trace.kind in TURNS and trace.turns > 0

@@ -1,0 +1,184 @@
+"""What we remember of a call in order to explain the next one. It holds no text."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from classifier import headers
+from classifier.cache.blocks import MAX_PARTS, Block, Fingerprinter, canonical
+from classifier.call import KEEPWARM, Call
+from classifier.tables import CacheRules
+from classifier.values import TTL_SECONDS, Marker, Usage
+
+
+class Trace(Struct, kw_only=True, eq=False, omit_defaults=True):
+    id: str
+    harness: str
+    kind: str
+    provider: str
+    model: str | None
+    requested_model: str | None = None
+    response_id: str | None = None
+    session_id: str = ""
+    conversation_id: str = ""
+    thread: str | None = None  # the session and agent ids that the client sent
+    agent_type: str | None = None
+
+    started_at: float
+    first_byte_at: float
+    ended_at: float
+    used_at: float  # when its cache entry was last written or read
+    needed_at: float  # the same, leaving out our own keep-warm pings
+    ttl_seconds: int
+    usage: Usage | None = None  # of the prompt as sent
+    inflated: bool = False
+    is_ping: bool = False
+
+    blocks: tuple[Block, ...] = ()  # none when the prompt is out of sight, as in a transcript
+    digests: tuple[int, ...] = ()
+    head: int = 0  # how many blocks are tools and system prompt
+    size: int = 0
+    turns: int = 0  # assistant messages
+    summary: int | None = None  # the digest of the block with which a compaction replaced the history
+    has_gaps: bool = False  # built from deltas, so the model's own replies are missing
+    markers: tuple[Marker, ...] = ()
+    needs_markers: bool = False
+    calls: dict[str, str] = {}  # the tools that the reply called, by call id
+
+    settings: dict[str, tuple[str, str]] = {}  # path and value by name
+    account: str = ""
+    credential: str = ""
+    cache_key: str | None = None
+    attribution: str | None = None  # where it may be part of the cached prefix
+    field_order: str = ""
+    betas: tuple[str, ...] = ()
+
+    continued: bool = False
+    compacted: bool = False
+
+    @property
+    def history(self) -> tuple[int, ...]:
+        return self.digests[self.head :]
+
+    @property
+    def cached_blocks(self) -> int:
+        """How many blocks its cache entry covers."""
+        if self.needs_markers and self.markers:
+            return max(marker.index for marker in self.markers) + 1
+        return len(self.blocks)
+
+    def tokens_in(self, blocks: Sequence[Block]) -> int:
+        """An estimate: the provider counts only the whole prompt, so it is shared out by size."""
+        if self.usage is None or not self.size:
+            return 0
+        return round(self.usage.prompt * sum(block.size for block in blocks) / self.size)
+
+
+def trace_of(
+    call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter, parent: Trace | None
+) -> Trace:
+    """`parent` is the call that this one names as the one before it."""
+    exchange, request, identity = call.exchange, call.request, call.identity
+    sent = exchange.request_headers
+    key = request.cache_key or (None if rules.explicit else headers.routing_key(sent))
+    attribution = None if exchange.host == "api.anthropic.com" else request.attribution
+    trace = Trace(
+        id=call_id,
+        harness=identity.harness,
+        kind=identity.kind,
+        provider=call.provider,
+        model=call.model,
+        requested_model=request.model,
+        response_id=call.reply.id,
+        thread=identity.session and f"{identity.session}/{identity.agent or ''}",
+        agent_type=identity.agent_type,
+        started_at=exchange.started_at,
+        first_byte_at=exchange.first_byte_at or exchange.ended_at,
+        ended_at=exchange.ended_at,
+        used_at=exchange.started_at,
+        needed_at=exchange.started_at,
+        ttl_seconds=_lifetime(call, rules),
+        usage=call.reply.opening,
+        inflated=call.reply.inflated,
+        is_ping=KEEPWARM in exchange.rewrite.levers,
+        markers=tuple(request.markers),
+        needs_markers=rules.explicit or request.markers_required,
+        calls={out.call_id: out.name for out in call.reply.outputs if out.call_id and out.name},
+        settings={name: (it.path, _shown(it.value, hasher)) for name, it in request.settings.items()},
+        account=hasher.label(headers.account(sent, exchange.response_headers)),
+        credential=hasher.label(headers.credential(sent)),
+        cache_key=key and hasher.label(key),
+        attribution=attribution and hasher.label(attribution),
+        field_order=",".join(field for field in request.body if field in ("tools", "system", "messages")),
+        betas=headers.betas(sent),
+    )
+    if len(request.parts) > MAX_PARTS or (request.delta and not (parent and parent.blocks)):
+        trace.has_gaps = request.delta
+        return trace
+    trace.blocks = hasher.blocks(request.parts)
+    if identity.summary_at is not None:
+        trace.summary = trace.blocks[identity.summary_at].digest
+    if request.delta and parent:
+        _extend(trace, parent, call)
+    else:
+        roles = [block.role for block in trace.blocks]
+        trace.turns = sum(now == "assistant" != last for last, now in zip(["", *roles], roles, strict=False))
+    trace.digests = tuple([block.digest for block in trace.blocks])
+    trace.head = next(
+        (i for i, block in enumerate(trace.blocks) if block.section == "messages"), len(trace.blocks)
+    )
+    trace.size = sum([block.size for block in trace.blocks])
+    return trace
+
+
+def _extend(trace: Trace, parent: Trace, call: Call) -> None:
+    """Puts the history that the provider holds in front of a delta's own blocks."""
+    own = [
+        replace(block, name=block.name or parent.calls.get(part.call_id or ""))
+        for block, part in zip(trace.blocks, call.request.parts, strict=True)
+    ]
+    messages = [block for block in own if block.section == "messages"]
+    own_head = own[: len(own) - len(messages)]
+    head = own_head or parent.blocks[: parent.head]
+    trace.blocks = (*head, *parent.blocks[parent.head :], *messages)
+    shift = len(trace.blocks) - len(own)
+    trace.markers = tuple(
+        replace(it, index=it.index + shift * (it.index >= len(own_head))) for it in trace.markers
+    )
+    trace.turns = parent.turns + (parent.kind != "prewarm")
+    trace.has_gaps = True
+
+
+def _lifetime(call: Call, rules: CacheRules) -> int:
+    """Of the entry at the end of the prompt. What was billed outranks what was asked for."""
+    usage, markers = call.reply.opening, call.request.markers
+    if rules.explicit and usage and 0 < usage.write == usage.write_1h:
+        return TTL_SECONDS["1h"]
+    if markers and (rules.explicit or call.request.markers_required):
+        return TTL_SECONDS.get(max(markers, key=lambda marker: marker.index).ttl, rules.ttl_seconds)
+    retention = call.request.retention
+    return (
+        TTL_SECONDS["5m"] if retention == "in_memory" else TTL_SECONDS.get(retention or "", rules.ttl_seconds)
+    )
+
+
+def _shown(value: Any, hasher: Fingerprinter) -> str:
+    """A setting's value if it is a plain keyword or number, and otherwise its hash."""
+    if type(value) in (str, int) and re.fullmatch(r"[a-z_]{1,12}|\d{1,7}", str(value)):
+        return str(value)
+    return "#" + hasher.label(canonical(value).decode())[:8]
+
+
+def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """By halving, so that the comparisons run at the speed of C."""
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = high if low == 0 and first[:high] == second[:high] else (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -1,0 +1,96 @@
+"""Reads one exchange as one LLM call."""
+
+import re
+
+from msgspec import Struct
+
+from classifier.compression import decompress
+from classifier.dialects import Endpoint, find_endpoint
+from classifier.framing import events, parse
+from classifier.identify import Identity, Signals, identify
+from classifier.kinds import UNBILLED, Kind
+from classifier.tables import Tables, provider_at, provider_name
+from classifier.values import Exchange, Outcome, Reply, Request, Unreadable
+
+KEEPWARM = "keepwarm"
+_REGIONAL_VERTEX = re.compile(r"/locations/(?!global/)[^/]+/publishers/anthropic/")
+_PROMPT_FIELDS = {"model", "messages", "input", "contents", "request", "prompt"}
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    exchange: Exchange
+    request: Request
+    reply: Reply
+    identity: Identity
+    provider: str
+    model: str | None
+    outcome: Outcome
+    unread: str | None  # why the request or the reply could not be read
+
+
+def read_call(exchange: Exchange, tables: Tables) -> Call | None:
+    """None if the exchange is not an LLM call."""
+    endpoint = find_endpoint(exchange.method, exchange.path)
+    if endpoint is None:
+        return None
+    request, request_fault = _read_request(exchange, endpoint)
+    is_other_api = request.body and not _PROMPT_FIELDS & request.body.keys() and not endpoint.kind
+    if is_other_api and not provider_at(exchange.host):
+        return None
+    reply, reply_fault = _read_reply(exchange, endpoint)
+    # A cloud's URL has the prefix that sets the price, but an application profile there names no model.
+    named_by_url = endpoint.model if "application-inference-profile" not in (endpoint.model or "") else None
+    model = named_by_url or reply.model or endpoint.model or request.model
+    if _REGIONAL_VERTEX.search(exchange.path):
+        reply.price_context["geo"] = "regional"
+    signals = Signals(exchange.path, exchange.request_headers, request)
+    return Call(
+        exchange=exchange,
+        request=request,
+        reply=reply,
+        identity=identify(signals, tables, _decided_kind(exchange, endpoint, request_fault)),
+        provider=provider_name(exchange.host, exchange.path, model),
+        model=model,
+        outcome=_outcome(exchange, reply),
+        unread=exchange.dropped or request_fault or reply_fault,
+    )
+
+
+def _read_request(exchange: Exchange, endpoint: Endpoint) -> tuple[Request, str | None]:
+    if endpoint.kind == "connectivity":
+        return Request(), None
+    try:
+        body = parse(decompress(exchange.request_body, exchange.request_headers.get("content-encoding", "")))
+        if type(body) is not dict:
+            raise Unreadable("not a JSON object")
+        return endpoint.dialect.read_request(body), None
+    except Unreadable as fault:
+        return Request(), f"request: {fault}"
+
+
+def _read_reply(exchange: Exchange, endpoint: Endpoint) -> tuple[Reply, str | None]:
+    if endpoint.kind in UNBILLED:
+        return Reply(complete=True), None
+    try:
+        body = decompress(exchange.response_body, exchange.response_headers.get("content-encoding", ""))
+    except Unreadable as fault:
+        return Reply(complete=not exchange.client_left), f"reply: {fault}"
+    return endpoint.dialect.read_reply(events(body)), None
+
+
+def _decided_kind(exchange: Exchange, endpoint: Endpoint, fault: str | None) -> tuple[Kind, str] | None:
+    if KEEPWARM in exchange.rewrite.levers:
+        return "keepalive", KEEPWARM
+    if endpoint.kind:
+        return endpoint.kind, "path"
+    return ("unknown", "unread") if fault else None
+
+
+def _outcome(exchange: Exchange, reply: Reply) -> Outcome:
+    if reply.failed or (exchange.status or 0) >= 300:
+        return "error"
+    if reply.complete and exchange.status:  # clients often hang up on the last event
+        return "ok"
+    if exchange.client_left:
+        return "aborted"
+    return "truncated" if exchange.status else "error"

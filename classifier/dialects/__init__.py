@@ -1,0 +1,60 @@
+"""One module for each wire format, and the table of paths that lead to them."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple, Protocol
+from urllib.parse import unquote
+
+from classifier.dialects import anthropic, chat, converse, gemini, invoke, responses
+from classifier.kinds import Kind
+from classifier.loose import MAX_NAME
+from classifier.values import Json, Reply, Request
+
+
+class Dialect(Protocol):
+    def read_request(self, body: Json) -> Request: ...
+    def read_reply(self, events: Iterable[Json]) -> Reply: ...
+
+
+class Endpoint(NamedTuple):
+    dialect: Dialect
+    model: str | None = None  # where the URL names it
+    kind: Kind | None = None  # where the URL decides it
+
+
+_BEDROCK = r"/model/(?P<model>.+)/"
+_VERTEX_CLAUDE = r"/publishers/anthropic/models/"
+_GEMINI = r"(?:/(?:tunedM|m)odels/(?P<model>[^/:]+)|/v1internal):"
+
+# A gateway may put anything before these. The first match wins.
+_PATHS: list[tuple[str, Dialect, Kind | None]] = [
+    (r"/messages/count_tokens", anthropic, "token_count"),
+    (r"/(?:v1|anthropic)/messages|^/messages", anthropic, None),
+    (_VERTEX_CLAUDE + r"count-tokens:rawPredict", anthropic, "token_count"),
+    (_VERTEX_CLAUDE + r"(?P<model>[^/:]+):(?:streamR|r)awPredict", anthropic, None),
+    (_BEDROCK + r"invoke(?:-with-response-stream)?", invoke, None),
+    (_BEDROCK + r"converse(?:-stream)?", converse, None),
+    (_BEDROCK + r"count-tokens", converse, "token_count"),
+    (r"/responses/input_tokens", responses, "token_count"),
+    (r"/responses/compact", responses, "compaction"),
+    (r"/responses", responses, None),
+    (r"/chat/completions", chat, None),
+    (_GEMINI + r"countTokens", gemini, "token_count"),
+    (_GEMINI + r"(?:streamG|g)enerateContent", gemini, None),
+]
+_AWS_ACCOUNT = re.compile(r":\d{12}:")
+
+
+@lru_cache(maxsize=256)
+def find_endpoint(method: str, path: str) -> Endpoint | None:
+    """The LLM endpoint at a path without its query, or None for other traffic."""
+    if path.endswith("/api/hello") and method in ("HEAD", "GET"):
+        return Endpoint(anthropic, kind="connectivity")
+    if method != "POST":
+        return None
+    for pattern, dialect, kind in _PATHS:
+        if match := re.search(f"(?:{pattern})/?$", unquote(path)):
+            model = _AWS_ACCOUNT.sub("::", match.groupdict().get("model") or "")[:MAX_NAME]
+            return None if dialect is invoke and "embed" in model else Endpoint(dialect, model or None, kind)
+    return None

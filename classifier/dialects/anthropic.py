@@ -1,0 +1,212 @@
+"""The Anthropic Messages API, also as Bedrock, Vertex, Foundry and OpenRouter serve it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from classifier.dialects.builder import PromptBuilder, role_reader, settings
+from classifier.dialects.openai_usage import reported_cost
+from classifier.loose import count, items, name, obj, text
+from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Setting, Usage
+
+_ROLE = role_reader(assistant="assistant", system="system")
+_TYPES: dict[str, PartType] = {
+    "text": "text",
+    "thinking": "thinking",
+    "redacted_thinking": "thinking",
+    "tool_use": "tool_use",
+    "server_tool_use": "tool_use",
+    "mcp_tool_use": "tool_use",
+    "tool_result": "tool_result",
+    "mcp_tool_result": "tool_result",
+    "image": "image",
+    "document": "image",
+}
+_ATTRIBUTION = "x-anthropic-billing-header:"
+
+
+def read_request(body: Json) -> Request:
+    prompt = PromptBuilder()
+    deferred = []
+    for index, tool in enumerate(map(obj, items(body.get("tools")))):
+        if tool.get("defer_loading"):
+            deferred.append(text(tool.get("name")))
+            prompt.mark(f"tools[{index}]", tool.get("cache_control"))
+        else:
+            prompt.tool(f"tools[{index}]", tool, name(tool.get("name") or tool.get("type")))
+    attribution = _read_system(prompt, body.get("system"))
+    for index, message in enumerate(map(obj, items(body.get("messages")))):
+        path = f"messages[{index}].content"
+        _read_content(prompt, path, "messages", _ROLE(message.get("role")), message.get("content"))
+    prompt.mark("cache_control", body.get("cache_control"))
+    thread = obj(body.get("thread"))
+    return prompt.request(
+        body,
+        model=name(body.get("model")),
+        settings=_settings(body),
+        attribution=attribution,
+        deferred_tools=deferred,
+        parent_id=name((thread or obj(body.get("diagnostics"))).get("previous_message_id")),
+        delta=thread.get("type") == "continue",
+        server_state=bool(thread),
+    )
+
+
+def _read_system(prompt: PromptBuilder, system: Any) -> str | None:
+    first = obj(next(iter(items(system)), None))
+    opening = text(first.get("text"))
+    if not opening.startswith(_ATTRIBUTION) or "\n" in opening.strip():
+        _read_content(prompt, "system", "system", "system", system)
+        return None
+    prompt.mark("system[0]", first.get("cache_control"))
+    for index, block in enumerate(system[1:], 1):
+        _read_block(prompt, f"system[{index}]", "system", "system", block)
+    return opening
+
+
+def _read_content(prompt: PromptBuilder, path: str, section: Section, role: Role, content: Any) -> None:
+    if type(content) is str:
+        prompt.add(path, section, role, "text", content)
+    for index, block in enumerate(items(content)):
+        _read_block(prompt, f"{path}[{index}]", section, role, block)
+
+
+def _read_block(prompt: PromptBuilder, path: str, section: Section, role: Role, block: Any) -> None:
+    block = obj(block)
+    kind = _TYPES.get(text(block.get("type")), "other")
+    if type(block.get("content")) is list:
+        block = block | {"content": prompt.unmarked(f"{path}.content", block["content"])}
+    if kind == "tool_use":
+        prompt.add(path, section, role, kind, block, name(block.get("name")), name(block.get("id")))
+    elif kind == "tool_result":
+        prompt.add(path, section, role, kind, block, None, name(block.get("tool_use_id")))
+    else:
+        if "content" in (source := obj(block.get("source"))):
+            nested = prompt.unmarked(f"{path}.source.content", source["content"])
+            block = block | {"source": source | {"content": nested}}
+        prompt.add(path, section, role, kind, block)
+
+
+def _settings(body: Json) -> dict[str, Setting]:
+    found = settings(
+        body,
+        tool_choice="tool_choice",
+        effort="output_config.effort",
+        format="output_config.format",
+        speed="speed",
+        thinking="thinking.type",
+        thinking_budget="thinking.budget_tokens",
+    )
+    if list(choice := obj(body.get("tool_choice"))) == ["type"]:
+        found["tool_choice"] = Setting("tool_choice", choice["type"])
+    return found
+
+
+def read_reply(events: Iterable[Json]) -> Reply:
+    reply = Reply()
+    reported: Json = {}
+    refused = False
+    for event in events:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            reply.outputs.extend(_outputs(obj(event.get("delta"))))
+        elif kind == "content_block_start":
+            reply.outputs.extend(_outputs(obj(event.get("content_block"))))
+        elif kind == "message_stop":
+            reply.complete = True
+        elif kind == "error" or event.get("error"):
+            reply.failed = True
+        else:
+            message = obj(event.get("message")) or event
+            reply.id = name(message.get("id")) or reply.id
+            reply.model = name(message.get("model")) or reply.model
+            reply.diagnosis = _diagnosis(message) or reply.diagnosis
+            reply.complete |= kind in ("message", None) and "content" in message
+            refused |= (obj(event.get("delta")) or message).get("stop_reason") == "refusal"
+            reply.outputs.extend(
+                out for block in items(message.get("content")) for out in _outputs(obj(block))
+            )
+            # Counts are cumulative: a later one replaces an earlier one, and an absent one changes nothing.
+            reported |= {key: value for key, value in obj(message.get("usage")).items() if value is not None}
+            if kind == "message_start" and (opening := read_usage(reported)).prompt:
+                reply.opening = opening
+    if count(reported.get("input_tokens")) is not None:
+        bill(reply, reported)
+    reply.free = refused and not any(output.text or output.name for output in reply.outputs)
+    return reply
+
+
+def _diagnosis(message: Json) -> str | None:
+    reason = obj(message.get("diagnostics")).get("cache_miss_reason")
+    return name(obj(reason).get("type") or reason)
+
+
+def _outputs(block: Json) -> Iterator[Output]:
+    if "text" in block:
+        yield Output("text", text(block["text"]))
+    elif "thinking" in block:
+        yield Output("thinking", text(block["thinking"]))
+    elif "partial_json" in block:
+        yield Output("tool_use", text(block["partial_json"]))
+    elif _TYPES.get(text(block.get("type"))) == "tool_use":
+        yield Output(
+            "tool_use", str(block.get("input") or ""), name(block.get("name")), name(block.get("id"))
+        )
+
+
+def read_usage(reported: Json) -> Usage:
+    write = count(reported.get("cache_creation_input_tokens")) or 0
+    return Usage(
+        uncached=count(reported.get("input_tokens")) or 0,
+        read=count(reported.get("cache_read_input_tokens")) or 0,
+        write=write,
+        # The split comes from the first event alone. What server tools write after it lasts five minutes.
+        write_1h=min(write, count(obj(reported.get("cache_creation")).get("ephemeral_1h_input_tokens")) or 0),
+        output=count(reported.get("output_tokens")) or 0,
+        reasoning=count(obj(reported.get("output_tokens_details")).get("thinking_tokens")),
+    )
+
+
+def bill(reply: Reply, reported: Json) -> None:
+    """Fills in everything that a final `usage` object says about the price."""
+    total = read_usage(reported)
+    iterations = [obj(iteration) for iteration in items(reported.get("iterations"))]
+    server_tools = obj(reported.get("server_tool_use"))
+    reply.charges = _charges(total, iterations)
+    reply.model = next((name(it.get("model")) for it in iterations if _is_fallback(it)), None) or reply.model
+    if iterations:
+        reply.opening = read_usage(iterations[0])
+    elif reply.opening is None or not any(server_tools.values()):
+        reply.opening, reply.inflated = total, any(server_tools.values())
+    reply.web_searches = count(server_tools.get("web_search_requests")) or 0
+    reply.cost_usd = reported_cost(reported)
+    for field, value, context in _PRICE_MODIFIERS:
+        if reported.get(field) == value:
+            reply.price_context[context] = value
+
+
+_PRICE_MODIFIERS = (
+    ("speed", "fast", "speed"),
+    ("service_tier", "batch", "processing"),
+    ("inference_geo", "us", "geo"),
+)
+
+
+def _is_fallback(iteration: Json) -> bool:
+    return iteration.get("type") == "fallback_message"
+
+
+def _charges(total: Usage, iterations: list[Json]) -> list[Charge]:
+    passes = [(it.get("type"), Charge(read_usage(it), name(it.get("model")))) for it in iterations]
+    extra = [charge for kind, charge in passes if kind in ("compaction", "advisor_message")]
+    own = [charge for kind, charge in passes if kind == "message"]
+    if any(map(_is_fallback, iterations)):
+        # The top level covers only the fallback. An attempt that declined before any output is free.
+        return [Charge(total), *extra, *(charge for charge in own if charge.usage.output)]
+    if len(own) > 1 and sum(charge.usage.prompt for charge in own) == total.prompt:
+        # Each pass falls in its own length tier, which their sum could overstate.
+        rest = sum((charge.usage for charge in own[1:]), Usage())
+        first = replace(own[0].usage, output=max(0, total.output - rest.output), reasoning=total.reasoning)
+        return [Charge(first), *(Charge(replace(it.usage, reasoning=None)) for it in own[1:]), *extra]
+    return [Charge(total), *extra]

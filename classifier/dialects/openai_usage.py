@@ -1,0 +1,57 @@
+"""What Chat Completions and Responses share: a prompt count that includes the cache, and cache options."""
+
+from classifier.loose import amount, count, name, obj
+from classifier.values import TTL_SECONDS, Charge, Json, Reply, Usage
+
+EXPLICIT_MARKER = "prompt_cache_breakpoint"
+_XAI_TICKS_PER_USD = 1e10
+
+
+def cache_options(body: Json) -> Json:
+    options = obj(body.get("prompt_cache_options"))
+    retention = str(options.get("ttl") or body.get("prompt_cache_retention"))
+    return {
+        "cache_key": name(body.get("prompt_cache_key")),
+        "retention": retention if retention in (*TTL_SECONDS, "in_memory") else None,
+        "markers_required": options.get("mode") == "explicit",
+    }
+
+
+def bill(reply: Reply, response: Json, prompt_field: str, output_field: str) -> None:
+    if tier := name(response.get("service_tier")):
+        reply.price_context["service_tier"] = tier
+    reported = obj(response.get("usage"))
+    prompt = count(reported.get(prompt_field))
+    if prompt is None:
+        return
+    details = obj(reported.get(f"{prompt_field}_details"))
+    read = count(details.get("cached_tokens", reported.get("prompt_cache_hit_tokens")))
+    # OpenRouter can report the same tokens as both read and written.
+    unread = max(0, prompt - (read or 0))
+    write = min(unread, count(details.get("cache_write_tokens")) or 0)
+    output = count(reported.get(output_field)) or 0
+    reasoning = count(obj(reported.get(f"{output_field}_details")).get("reasoning_tokens"))
+    if reasoning and count(reported.get("total_tokens")) == prompt + output + reasoning:
+        output += reasoning  # xAI counts it apart
+    reply.opening = Usage(
+        uncached=unread - write,
+        read=read,
+        write=write,
+        write_12h=min(
+            write, count(obj(details.get("cache_write_tokens_details")).get("ttl_12h_tokens")) or 0
+        ),
+        output=output,
+        reasoning=reasoning,
+    )
+    reply.charges = [Charge(reply.opening)]
+    reply.cost_usd = reported_cost(reported)
+
+
+def reported_cost(reported: Json) -> float | None:
+    if (ticks := amount(reported.get("cost_in_usd_ticks"))) is not None:
+        return ticks / _XAI_TICKS_PER_USD
+    cost = amount(reported.get("cost"))
+    if cost is not None and reported.get("is_byok"):
+        # With the user's own key, OpenRouter's figure is only its fee.
+        cost += amount(obj(reported.get("cost_details")).get("upstream_inference_cost")) or 0
+    return cost

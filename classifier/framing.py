@@ -1,0 +1,94 @@
+"""Splits a body into JSON objects. The bytes decide the format, since content types are often wrong."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from classifier.loose import obj, text
+from classifier.values import Json, Unreadable
+
+END_OF_STREAM = "cacheprof.done"  # the key of the event that stands for `data: [DONE]`
+
+_SURROGATE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+_FIRST_BYTE = re.compile(rb"\s*(.?)", re.DOTALL)
+_ARRAY_GAP = re.compile(r"[\s,\[]*")
+
+
+def parse(data: bytes) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except msgspec.DecodeError:
+            # JavaScript clients cut strings in the middle of an emoji and send the half.
+            return msgspec.json.decode(_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data))
+    except RecursionError as error:
+        raise Unreadable("nested too deeply") from error
+    except ValueError as error:
+        raise Unreadable("not valid JSON") from error
+
+
+def events(body: bytes) -> Iterator[Json]:
+    """The whole events of a reply, streamed or not. What a cut left incomplete is skipped."""
+    match = _FIRST_BYTE.match(body)
+    framing = _FRAMINGS.get(match[1] if match else b"", _server_sent_events)
+    return framing(body)
+
+
+def _document(data: bytes) -> Iterator[Json]:
+    with suppress(Unreadable):
+        yield obj(parse(data))
+
+
+def _server_sent_events(body: bytes) -> Iterator[Json]:
+    data: list[bytes] = []
+    for line in (*body.splitlines(), b""):  # as bytes: text would also split on U+2028
+        if line.startswith(b"data:"):
+            data.append(line[5:])
+        elif data and not line:
+            payload = b"\n".join(data)
+            data.clear()
+            if payload.strip() == b"[DONE]":
+                yield {END_OF_STREAM: True}
+            else:
+                yield from _document(payload)
+
+
+def _json_array(body: bytes) -> Iterator[Json]:
+    source, decoder, position = body.decode(errors="replace"), json.JSONDecoder(), 0
+    with suppress(ValueError, RecursionError):
+        while gap := _ARRAY_GAP.match(source, position):
+            event, position = decoder.raw_decode(source, gap.end())
+            yield obj(event)
+
+
+def _aws_event_stream(body: bytes) -> Iterator[Json]:
+    from botocore.eventstream import (
+        EventStreamBuffer,
+        ParserError,
+    )  # slow to import, and only Bedrock needs it
+
+    buffer = EventStreamBuffer()
+    with suppress(ParserError, ValueError, KeyError):
+        for start in range(0, len(body), 2**14):  # in pieces, since it copies its buffer for every frame
+            buffer.add_data(body[start : start + 2**14])
+            for frame in buffer:
+                yield from _aws_frame(frame.headers, frame.payload)
+
+
+def _aws_frame(headers: Json, payload: bytes) -> Iterator[Json]:
+    if headers.get(":message-type") != "event":
+        yield {"type": "error", "error": {}}
+        return
+    for event in _document(payload):
+        if headers.get(":event-type") == "chunk":
+            yield from _document(base64.b64decode(text(event.get("bytes"))))
+        else:
+            yield {text(headers.get(":event-type")): event}
+
+
+_FRAMINGS = {b"{": _document, b"[": _json_array, b"\0": _aws_event_stream}

@@ -1,0 +1,128 @@
+"""Applies the harness and kind tables to one request."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from classifier.framing import parse
+from classifier.kinds import Kind
+from classifier.loose import name, obj
+from classifier.tables import Condition, Harness, Tables
+from classifier.values import Headers, Part, Request, Unreadable
+
+
+class Identity(Struct, frozen=True):
+    harness: str
+    kind: str
+    rule: str
+    agent_type: str | None = None
+    session: str | None = None
+    agent: str | None = None  # tells the threads of a session apart
+    pings: bool = False
+    summary_at: int | None = None  # the part that holds the summary of a compacted history
+
+
+class Signals:
+    """The texts that a rule can match, each worked out when first asked for."""
+
+    def __init__(self, path: str, headers: Headers, request: Request) -> None:
+        self._headers, self._request = headers, request
+        self._known: dict[str, Sequence[str]] = {"path": [path]}
+
+    def hold(self, condition: Condition) -> bool:
+        for signal, pattern in condition.items():
+            found = any(map(pattern.search, self._texts(signal.removeprefix("not "))))
+            if found == signal.startswith("not "):
+                return False
+        return True
+
+    def first(self, signals: Sequence[str]) -> str | None:
+        return next((name(text) for signal in signals for text in self._texts(signal) if text), None)
+
+    def opening_part(self, pattern: re.Pattern[str]) -> int | None:
+        """The first text that matches before the model's first reply."""
+        for index, part in enumerate(self._request.parts):
+            if part.role == "assistant":
+                break
+            if part.role == "user" and any(map(pattern.search, _text_of([part]))):
+                return index
+        return None
+
+    def _texts(self, signal: str) -> Sequence[str]:
+        if signal not in self._known:
+            self._known[signal] = self._find(signal)
+        return self._known[signal]
+
+    def _find(self, signal: str) -> Sequence[str]:
+        request = self._request
+        match signal.split("."):
+            case ["header", header, *keys]:
+                return _descend(self._headers.get(header.lower()), keys)
+            case ["body", *keys]:
+                return _descend(request.body, keys)
+            case ["system"]:
+                system = [part for part in request.parts if part.section == "system"]
+                return ([request.attribution] if request.attribution else []) + _text_of(system)
+            case ["tool"]:
+                return [
+                    part.name or "" for part in request.parts if part.type == "tool"
+                ] + request.deferred_tools
+            case ["history"]:
+                return _text_of([part for part in request.parts if part.role == "user"])
+            case _:
+                return _text_of(_last_user_message(request.parts))
+
+
+def _descend(value: Any, keys: list[str]) -> list[str]:
+    for key in keys:
+        if type(value) is str and value.startswith("{"):  # agents nest JSON in strings
+            with suppress(Unreadable):
+                value = parse(value.encode())
+        value = obj(value).get(key)
+    if value is None or type(value) in (dict, list):
+        return []
+    return [str(value).lower() if type(value) is bool else str(value)]
+
+
+def _text_of(parts: list[Part]) -> list[str]:
+    texts = (obj(part.content).get("text", part.content) for part in parts if part.type == "text")
+    return [text for text in texts if type(text) is str]
+
+
+def _last_user_message(parts: list[Part]) -> list[Part]:
+    found: list[Part] = []
+    for part in reversed(parts):
+        if found and part.path.rpartition(".")[0] != found[0].path.rpartition(".")[0]:
+            break
+        if part.role == "user":
+            found.append(part)
+    return found
+
+
+def identify(signals: Signals, tables: Tables, decided: tuple[Kind, str] | None = None) -> Identity:
+    """`decided` is the kind and its reason, where something other than the tables settles it."""
+    harness = next(it for it in tables.harnesses if any(map(signals.hold, it.when)))
+    if decided is None:
+        rule = next((it for it in tables.kind_rules(harness.name) if signals.hold(it.when)), None)
+        decided = (rule.kind, rule.id) if rule else ("main", "default")
+    kind, reason = decided
+    return Identity(
+        harness=harness.name,
+        kind=kind,
+        rule=reason,
+        agent_type=_agent_type(signals, harness, tables) if kind == "subagent" else None,
+        session=signals.first(harness.session),
+        agent=signals.first(harness.agent),
+        pings=harness.pings,
+        summary_at=harness.summary and signals.opening_part(harness.summary),
+    )
+
+
+def _agent_type(signals: Signals, harness: Harness, tables: Tables) -> str | None:
+    typed = (rule for rule in tables.kind_rules(harness.name) if rule.agent_type)
+    return signals.first(harness.agent_type) or next(
+        (it.agent_type for it in typed if signals.hold(it.when)), None
+    )

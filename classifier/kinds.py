@@ -1,0 +1,39 @@
+"""The ledger's vocabulary: why a call was made, and how each kind relates to a conversation."""
+
+from typing import Literal
+
+Kind = Literal[
+    "main",
+    "subagent",
+    "compaction",
+    "title",
+    "recap",
+    "suggestion",
+    "side_question",
+    "web_fetch",
+    "web_search",
+    "permission_check",
+    "progress",
+    "hook",
+    "router",
+    "commit_message",
+    "keepalive",
+    "prewarm",
+    "quota",
+    "probe",
+    "token_count",
+    "connectivity",
+    "unknown",
+]
+
+TURNS = ("main", "subagent")  # they carry a conversation forward
+FORKS = ("compaction", "recap", "suggestion", "side_question", "keepalive")  # they borrow one for a call
+ASKED_FOR = ("main", "side_question")  # the user typed something to get them
+UNBILLED = ("token_count", "connectivity")
+
+EXPECTED = ("cold_start", "compacted", "rewound")  # rebuilds of the cache that waste nothing
+
+
+def family(kind: str) -> str:
+    """A fork reads the main conversation's cache entry, so one TTL serves them both."""
+    return "main" if kind in FORKS else kind

@@ -1,0 +1,37 @@
+"""Typed access to JSON that we do not control: a value of the wrong type counts as absent."""
+
+from typing import Any
+
+from classifier.values import Json
+
+MAX_NAME = 200
+MAX_COUNT = 2**31 - 1
+
+
+def obj(value: Any) -> Json:
+    return value if type(value) is dict else {}
+
+
+def items(value: Any) -> list[Any]:
+    return value if type(value) is list else []
+
+
+def text(value: Any) -> str:
+    return value if type(value) is str else ""
+
+
+def name(value: Any) -> str | None:
+    """An identifier, cut short so that a hostile one cannot bloat the ledger."""
+    return text(value)[:MAX_NAME] or None
+
+
+def count(value: Any) -> int | None:
+    return int(value) if type(value) in (int, float) and 0 <= value <= MAX_COUNT else None
+
+
+def amount(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < 1e18 else None
+
+
+def without(mapping: Json, *keys: str) -> Json:
+    return {key: value for key, value in mapping.items() if key not in keys}

@@ -1,0 +1,124 @@
+"""What we know about agents, providers and caches: YAML tables, and the models that validate them."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter
+
+from classifier.kinds import Kind
+from classifier.values import Section
+
+Signal = Annotated[
+    str, StringConstraints(pattern=r"^(not )?(system|user|history|tool|path|(header|body)\..+)$")
+]
+Condition = dict[Signal, re.Pattern[str]]
+
+
+class Row(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Provider(Row):
+    name: str
+    hosts: tuple[str, ...] = ()
+    path: re.Pattern[str] | None = None
+    models: re.Pattern[str] | None = None
+    price_list: str | None = None  # its id in genai-prices, where that differs
+    takes_ttl: bool = False
+
+
+class Harness(Row):
+    name: str
+    when: tuple[Condition, ...]
+    session: tuple[Signal, ...] = ()
+    agent: tuple[Signal, ...] = ()
+    agent_type: tuple[Signal, ...] = ()
+    summary: re.Pattern[str] | None = None  # how its history opens after a compaction
+    pings: bool = False  # it can keep its own cache warm
+
+
+class KindRule(Row):
+    id: str
+    kind: Kind
+    when: Condition
+    harness: str | None = None
+    agent_type: str | None = None
+
+
+class CacheRules(Row):
+    models: re.Pattern[str]
+    explicit: bool = False  # nothing is cached without a marker
+    ttl_seconds: int = 300
+    minimum_tokens: int = 1024
+    lookback: int | None = None
+    takes_ttl: bool = False
+    strips_thinking: bool = False
+    system_spelling_matters: bool = False
+    settings: dict[str, Section] = {}
+    defaults: dict[str, str] = {}
+    ignores: tuple[str, ...] = ()
+
+
+@cache
+def _built_in[T](table: Literal["providers", "harnesses", "kinds", "caches"], row: type[T]) -> list[T]:
+    source = files(__package__).joinpath(f"{table}.yaml").read_bytes()
+    rows: list[T] = TypeAdapter(list[row]).validate_python(yaml.load(source, yaml.CSafeLoader))  # type: ignore[valid-type]
+    return rows
+
+
+def providers() -> list[Provider]:
+    return _built_in("providers", Provider)
+
+
+def matches_host(host: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(host.lower().rstrip("."), pattern.lower()) for pattern in patterns)
+
+
+@lru_cache(maxsize=256)
+def provider_at(host: str) -> Provider | None:
+    return next((provider for provider in providers() if matches_host(host, provider.hosts)), None)
+
+
+@lru_cache(maxsize=256)
+def provider_name(host: str, path: str, model: str | None) -> str:
+    provider = (
+        provider_at(host)
+        or next((it for it in providers() if it.path and it.path.search(path)), None)
+        or next((it for it in providers() if it.models and it.models.search(model or "")), None)
+    )
+    return provider.name if provider else "unknown"
+
+
+class Tables:
+    """The built-in tables, with the user's rows taking precedence."""
+
+    def __init__(
+        self,
+        harnesses: tuple[Harness, ...] = (),
+        kinds: tuple[KindRule, ...] = (),
+        caches: tuple[CacheRules, ...] = (),
+    ) -> None:
+        self.harnesses = [*harnesses, *_built_in("harnesses", Harness)]
+        self._caches = [*_built_in("caches", CacheRules), *caches]
+        self._kinds = {harness.name: _rules_for(harness.name, kinds) for harness in self.harnesses}
+        self.cache_rules = lru_cache(maxsize=256)(self._cache_rules)
+
+    def kind_rules(self, harness: str) -> list[KindRule]:
+        return self._kinds[harness]
+
+    def _cache_rules(self, model: str | None) -> CacheRules:
+        merged: dict[str, Any] = {}
+        for row in self._caches:
+            if row.models.search(model or ""):
+                merged |= {field: getattr(row, field) for field in row.model_fields_set}
+        return CacheRules(**merged)
+
+
+def _rules_for(harness: str, custom: tuple[KindRule, ...]) -> list[KindRule]:
+    """A built-in rule's id starts with its harness. A user's rule names one, or applies to all."""
+    built_in = [rule for rule in _built_in("kinds", KindRule) if rule.id.split(".")[0] in (harness, "any")]
+    return [rule for rule in custom if rule.harness in (harness, None)] + built_in

@@ -1,0 +1,155 @@
+"""The neutral values that every dialect yields. Nothing downstream knows a provider's field names."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+type Json = dict[str, Any]
+type Headers = dict[str, str]  # names in lower case
+type Outcome = Literal["ok", "error", "truncated", "aborted"]
+
+Section = Literal["tools", "system", "messages"]
+Role = Literal["system", "user", "assistant"]
+PartType = Literal["tool", "text", "thinking", "tool_use", "tool_result", "image", "other"]
+
+TTL_SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200, "24h": 86_400}
+
+
+class Unreadable(Exception):
+    """A body that we cannot or will not read. The message never quotes it."""
+
+
+class Marker(Struct, frozen=True):
+    """A cache breakpoint."""
+
+    path: str
+    ttl: str
+    index: int  # of the last part that it covers
+
+
+class Rewrite(Struct, frozen=True):
+    """What our levers did to a request on its way out."""
+
+    levers: tuple[str, ...] = ()
+    original_markers: tuple[Marker, ...] | None = None
+    removed_bytes: int = 0
+
+
+class Exchange(Struct, kw_only=True):
+    """One request and its reply as they crossed the wire, still compressed. Times are Unix seconds."""
+
+    flow_id: str
+    turn: int = 0  # counts the calls of a WebSocket
+    method: str = "POST"
+    host: str
+    path: str  # without the query string
+    request_headers: Headers = {}
+    request_body: bytes = b""
+    status: int | None = None
+    response_headers: Headers = {}
+    response_body: bytes = b""
+    started_at: float
+    first_byte_at: float | None = None
+    ended_at: float
+    client_left: bool = False
+    dropped: str | None = None  # why a body was not kept
+    rewrite: Rewrite = Rewrite()
+    source: str = "proxy"
+
+
+class Part(Struct, gc=False):
+    """The smallest piece of a prompt that a cache can end on. `content` is a str for plain text."""
+
+    path: str
+    section: Section
+    role: Role
+    type: PartType
+    content: Any
+    name: str | None = None  # of the tool that it defines, calls or answers
+    call_id: str | None = None
+
+
+class Setting(Struct, frozen=True):
+    """A request field outside the prompt that can be part of the cache's identity."""
+
+    path: str
+    value: Any
+
+
+class Request(Struct, kw_only=True):
+    body: Json = {}
+    model: str | None = None
+    parts: list[Part] = []  # in cache order
+    markers: list[Marker] = []
+    settings: dict[str, Setting] = {}
+    attribution: str | None = None  # Claude Code's billing block, which Anthropic keeps out of the cache
+    deferred_tools: list[str] = []
+    cache_key: str | None = None
+    retention: str | None = None
+    markers_required: bool = False  # the request itself switches automatic caching off
+    parent_id: str | None = None  # the reply that this one follows, if the client names it
+    delta: bool = False  # the provider holds the history, and this request has only what is new
+    server_state: bool = False  # the next request may be a delta
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """Token counts. `uncached`, `read` and `write` are disjoint, and `output` includes `reasoning`."""
+
+    uncached: int = 0
+    read: int | None = 0  # None when the provider says nothing about its cache
+    write: int = 0
+    write_1h: int = 0
+    write_12h: int = 0
+    output: int = 0
+    reasoning: int | None = None
+
+    @property
+    def cached(self) -> int:
+        return (self.read or 0) + self.write
+
+    @property
+    def prompt(self) -> int:
+        return self.uncached + self.cached
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = ((name, getattr(self, name), getattr(other, name)) for name in self.__struct_fields__)
+        return Usage(**{name: a if b is None else (a or 0) + b for name, a, b in pairs})
+
+
+class Charge(Struct, frozen=True):
+    """One billed pass of a model. Most calls have one; compaction, advisors and fallbacks add more."""
+
+    usage: Usage
+    model: str | None = None  # when it is not the call's own
+
+
+class Output(Struct, gc=False):
+    """A fragment of the reply. One with a `name` starts a tool call."""
+
+    type: Literal["text", "thinking", "tool_use"]
+    text: str = ""
+    name: str | None = None
+    call_id: str | None = None
+
+
+class Reply(Struct, kw_only=True):
+    id: str | None = None
+    model: str | None = None
+    complete: bool = False
+    failed: bool = False
+    outputs: list[Output] = []
+    charges: list[Charge] = []
+    opening: Usage | None = None  # the prompt as sent, before server tools added to it
+    inflated: bool = False  # server tools added to `opening` too
+    free: bool = False
+    cost_usd: float | None = None
+    price_context: dict[str, str] = {}
+    web_searches: int = 0
+    file_searches: int = 0
+    diagnosis: str | None = None  # the provider's own reason for a miss
+
+    @property
+    def usage(self) -> Usage | None:
+        if not self.charges:
+            return None
+        return sum((charge.usage for charge in self.charges[1:]), self.charges[0].usage)

@@ -1,0 +1,1 @@
+"""Prices, storage, and every finding that is computed from stored rows."""

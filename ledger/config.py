@@ -1,0 +1,125 @@
+"""The user's YAML file."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import platformdirs
+import yaml
+from pydantic import AfterValidator, Field, ValidationError
+
+from classifier.rewrites.shaping import Shape
+from classifier.tables import CacheRules, Harness, KindRule, Row, Tables
+from ledger.errors import UserError
+
+MAX_CONFIG_BYTES = 2**20
+MAX_CONFIG_VALUES = 100_000
+
+
+def host_of(address: str) -> str:
+    """People paste a whole URL where a host is asked for."""
+    host = urlsplit(address.strip() if "//" in address else f"//{address.strip()}").hostname
+    if not host or any(char in host for char in " ,;"):
+        raise ValueError("should be one host name")
+    return host
+
+
+Host = Annotated[str, AfterValidator(host_of)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Price(Row):
+    """USD per million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+
+
+class KeepWarm(Row):
+    max_pings: int = Field(6, ge=1)  # in one pause
+    max_usd: Dollars = 2.0  # for as long as the proxy runs
+
+
+class Config(Row):
+    hosts: tuple[Host, ...] = ()
+    ttl_hosts: tuple[Host, ...] = ()
+    prices: dict[str, Price] = Field(default_factory=dict)
+    harnesses: tuple[Harness, ...] = ()
+    rules: tuple[KindRule, ...] = ()
+    caches: tuple[CacheRules, ...] = ()
+    keep_warm: KeepWarm = Field(default_factory=KeepWarm)
+    shape: Shape = Field(default_factory=Shape)
+
+    def tables(self) -> Tables:
+        return Tables(self.harnesses, self.rules, self.caches)
+
+
+def load_config(given: str | Path | None = None) -> Config:
+    chosen = given or os.environ.get("CACHEPROF_CONFIG")
+    path = Path(chosen).expanduser() if chosen else platformdirs.user_config_path("cacheprof") / "config.yaml"
+    if not chosen and not path.exists():
+        return Config()
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_CONFIG_BYTES + 1)
+        if len(source) > MAX_CONFIG_BYTES:
+            raise UserError(f"{path} is larger than 1 MiB, which no config needs.")
+        return _parse(source, path)
+    except OSError as error:
+        raise UserError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not UTF-8 or UTF-16 text: {str(error).splitlines()[0]}.") from error
+    except RecursionError as error:
+        raise UserError(f"{path} is nested too deeply.") from error
+
+
+def _parse(source: bytes, path: Path) -> Config:
+    lines: dict[tuple[str, ...], int] = {}
+    for keys, line in _places(yaml.compose(source, yaml.SafeLoader), ()):
+        if keys in lines:  # YAML would silently keep only the second
+            raise UserError(f"{path}, line {line}: {'.'.join(keys)} is already set on line {lines[keys]}.")
+        if len(lines) > MAX_CONFIG_VALUES:
+            raise UserError(f"{path} has more than {MAX_CONFIG_VALUES:,} values.")
+        lines[keys] = line
+    data = yaml.safe_load(source) or {}
+    if isinstance(data, dict):
+        data = {
+            key: value for key, value in data.items() if value is not None
+        }  # a heading with nothing under it
+    try:
+        return Config.model_validate(data)
+    except ValidationError as error:
+        problems = (_problem(it["loc"], it["type"], it["msg"], lines) for it in error.errors())
+        raise UserError("\n".join(f"{path}, {problem}" for problem in problems)) from error
+
+
+def _places(node: yaml.Node | None, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], int]]:
+    children = []
+    if isinstance(node, yaml.MappingNode):
+        children = [(str(key.value), key, value) for key, value in node.value]
+    elif isinstance(node, yaml.SequenceNode):
+        children = [(str(index), item, item) for index, item in enumerate(node.value)]
+    for name, start, child in children:
+        yield (*keys, name), start.start_mark.line + 1
+        yield from _places(child, (*keys, name))
+
+
+def _problem(
+    location: Sequence[str | int], kind: str, message: str, lines: dict[tuple[str, ...], int]
+) -> str:
+    keys = tuple(str(key) for key in location if key != "[key]")
+    line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 1)
+    reason = {
+        "extra_forbidden": "unknown key",
+        "tuple_type": "should be a list",
+        "model_type": "should be a mapping",
+    }
+    return f"line {line}: {'.'.join(keys) or 'the file'}: {reason.get(kind, message)}."

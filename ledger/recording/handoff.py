@@ -1,0 +1,113 @@
+"""The proxy's end of the line to its worker. `send` never blocks."""
+
+import logging
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import IO
+
+from msgspec.structs import replace
+
+from classifier.sockets import Frame, SocketEvent
+from classifier.values import Exchange
+from ledger.recording.faults import Faults
+from ledger.recording.settings import Settings
+from ledger.row import Row
+
+logger = logging.getLogger(__name__)
+
+MAX_BACKLOG_BYTES = 512 * 2**20
+_MESSAGE_OVERHEAD = 2000
+_SOURCE_ROOT = Path(__file__).parents[2]
+
+
+class Handoff:
+    def __init__(self, settings: Settings, on_row: Callable[[Row], None]) -> None:
+        """`on_row` is called on another thread."""
+        self._settings, self._on_row = settings, on_row
+        self._faults = Faults()
+        self._queue: SimpleQueue[Exchange | SocketEvent | None] = SimpleQueue()
+        self._queued = self._sent = 0  # each has one writer, so neither needs a lock
+        self._sender = threading.Thread(target=self._feed, name="cacheprof sender", daemon=True)
+        self._sender.start()
+
+    @property
+    def backlog(self) -> int:
+        return self._queued - self._sent
+
+    def send(self, message: Exchange | SocketEvent) -> None:
+        if self.backlog > MAX_BACKLOG_BYTES:
+            self._faults.note("fell behind the traffic", "calls are passing unread")
+            if isinstance(message, Frame) or self.backlog > 2 * MAX_BACKLOG_BYTES:
+                return
+            if isinstance(message, Exchange):
+                message = replace(message, request_body=b"", dropped="the analysis fell behind")
+        self._queued += _size(message)
+        self._queue.put(message)
+
+    def close(self) -> None:
+        """Returns when every row has been delivered and stored."""
+        self._queue.put(None)
+        self._sender.join()
+        self._faults.summarise()
+
+    def _feed(self) -> None:
+        pending: list[Exchange | SocketEvent | None] = []
+        while pending != [None]:
+            with self._faults.survive("keep its worker running"):
+                self._feed_one_worker(pending)
+                return
+            pending = pending or [self._queue.get()]  # the next call starts another
+
+    def _feed_one_worker(self, pending: list[Exchange | SocketEvent | None]) -> None:
+        # Its own session, so that Ctrl-C reaches only the proxy, which then ends it in good order.
+        worker = subprocess.Popen(
+            [sys.executable, "-m", "ledger.recording.worker"],
+            cwd=_SOURCE_ROOT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pipesize=2**20 if sys.platform == "linux" else -1,
+            start_new_session=True,
+        )
+        assert worker.stdin and worker.stdout
+        listener = threading.Thread(target=self._listen, args=[worker.stdout], daemon=True)
+        listener.start()
+        try:
+            _write(self._settings, worker.stdin)
+            while message := pending.pop() if pending else self._queue.get():
+                if worker.poll() is not None:
+                    pending.append(message)
+                    raise ChildProcessError(f"it ended with status {worker.returncode}")
+                self._sent += _size(message)
+                _write(message, worker.stdin)
+        finally:
+            with suppress(OSError):
+                worker.stdin.close()
+            listener.join()
+            worker.wait()
+
+    def _listen(self, pipe: IO[bytes]) -> None:
+        with pipe, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                message = pickle.load(pipe)
+                with self._faults.survive("show a call"):
+                    if isinstance(message, Row):
+                        self._on_row(message)
+                    else:
+                        logger.log(*message)
+
+
+def _write(message: object, pipe: IO[bytes]) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
+
+
+def _size(message: Exchange | SocketEvent) -> int:
+    if isinstance(message, Exchange):
+        return _MESSAGE_OVERHEAD + len(message.request_body) + len(message.response_body)
+    return _MESSAGE_OVERHEAD + (len(message.content) if isinstance(message, Frame) else 0)

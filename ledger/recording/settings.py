@@ -1,0 +1,16 @@
+"""What a proxy tells its worker at the start."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from ledger.config import Config
+from ledger.row import Labels
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    ledger: Path
+    config: Config
+    labels: Labels = Labels()
+    payloads: int = 0
+    otel: bool = False

@@ -1,0 +1,36 @@
+"""Carries the end of each conversation over to the next proxy, since resuming is a leading cause of misses."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from classifier.cache.trace import Trace
+from classifier.kinds import TURNS
+from ledger.storage.shelf import Shelf
+
+MAX_BYTES = 8 * 2**20
+
+_DECODER = msgspec.msgpack.Decoder(Trace)
+
+
+class SavedTraces:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._shelf = Shelf(db, "traces", MAX_BYTES)
+        self._unsaved: dict[str, Trace] = {}
+
+    def from_other_runs(self) -> Iterator[Trace]:
+        for value in self._shelf.news():
+            with suppress(msgspec.DecodeError):  # another release may have written it
+                yield _DECODER.decode(value)
+
+    def note(self, changed: list[Trace]) -> None:
+        for trace in changed:
+            if trace.kind in (*TURNS, "permission_check"):
+                self._unsaved[trace.id] = trace
+
+    def save(self) -> None:
+        traces, self._unsaved = sorted(self._unsaved.values(), key=lambda it: it.started_at), {}
+        if traces:
+            self._shelf.put({it.id: None if it.continued else msgspec.msgpack.encode(it) for it in traces})

@@ -1,0 +1,1 @@
+"""The ledger on disk: the DuckDB file, its inbox, and the working state beside it."""

@@ -1,0 +1,62 @@
+"""Where our files live, and how they stay private."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+
+def data_folder() -> Path:
+    return platformdirs.user_data_path("cacheprof")
+
+
+def ledger_path(given: str | Path | None = None) -> Path:
+    chosen = given or os.environ.get("CACHEPROF_LEDGER") or data_folder() / "ledger.duckdb"
+    return Path(chosen).expanduser().resolve()
+
+
+def state_folder(ledger: Path) -> Path:
+    return ledger.with_name(ledger.name + ".state")
+
+
+def make_private(folder: Path) -> Path:
+    """Creates the folder and its missing parents as 0700. One that exists keeps its mode."""
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def private_files() -> Iterator[None]:
+    """For libraries that create files themselves."""
+    usual = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(usual)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Moves a finished file into place, unless another process got there first."""
+    with suppress(FileExistsError):
+        os.link(draft, path)
+    draft.unlink()
+
+
+def hash_key(ledger: Path) -> bytes:
+    """The secret behind every hash. It stays outside the ledger, so a shared ledger confirms no guess."""
+    path = make_private(state_folder(ledger)) / "hash.key"
+    if not path.exists():
+        draft = path.with_suffix(f".{os.getpid()}")
+        write_private(draft, secrets.token_bytes(32))
+        publish(draft, path)
+    return path.read_bytes()[:32]

@@ -1,0 +1,128 @@
+"""Opens the DuckDB file, always briefly: a writer locks out every other process, and a reader every writer."""
+
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+from ledger.errors import UserError
+from ledger.storage import inbox, merge, schema
+from ledger.storage.paths import make_private, private_files, publish, state_folder
+
+logger = logging.getLogger(__name__)
+
+_READER_PATIENCE = 1.0  # seconds; longer than a proxy holds the file for a batch
+
+
+class LedgerBusy(UserError):
+    pass
+
+
+@contextmanager
+def writing(path: Path, patience: float = 10) -> Iterator[DuckDBPyConnection]:
+    """The ledger, created or migrated if need be, with its inbox moved in."""
+    with private_files():
+        if _is_absent(path):
+            _create(path)
+        with closing(_attach(path, patience, read_only=False)) as db:
+            schema.migrate(db, path)
+            files = inbox.claim(path)
+            _, torn = merge.load_lines(db, files)
+            if torn:
+                logger.warning("cacheprof: skipped %d torn line(s) in the inbox of %s", torn, path)
+            for file in files:
+                file.unlink()
+            yield db
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[DuckDBPyConnection]:
+    """Every row so far, read-only, even while another program holds the file."""
+    with ExitStack() as stack:
+        try:
+            db = stack.enter_context(closing(_open_current(path)))
+        except (LedgerBusy, OSError):
+            db = stack.enter_context(snapshot(path))
+        yield db
+
+
+def _open_current(path: Path) -> DuckDBPyConnection:
+    if _is_absent(path) and not inbox.waiting(path):
+        raise FileNotFoundError(path)
+    if not inbox.waiting(path):
+        with ExitStack() as stack:
+            db = stack.enter_context(closing(_attach(path, _READER_PATIENCE, read_only=True)))
+            if schema.version(db, path) == len(schema.MIGRATIONS):
+                stack.pop_all()
+                return db
+    with writing(path, _READER_PATIENCE):
+        pass
+    return _attach(path, _READER_PATIENCE, read_only=True)
+
+
+@contextmanager
+def snapshot(path: Path) -> Iterator[DuckDBPyConnection]:
+    """A private, current copy. The ledger and its inbox are left as they are."""
+    with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder, private_files():
+        copy = Path(folder, "ledger.duckdb")
+        # The inbox goes first: a row that moves meanwhile is then copied twice, and not missed.
+        for source in inbox.waiting(path):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(source, Path(folder, f"{source.name}.lines"))
+        for suffix in () if _is_absent(path) else (".wal", ""):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+        with closing(_attach(copy, 0, read_only=False, shown=path)) as db:
+            schema.migrate(db, path)
+            merge.load_lines(db, sorted(Path(folder).glob("*.lines")))
+        with closing(_attach(copy, 0, read_only=True)) as db:
+            yield db
+
+
+def _is_absent(path: Path) -> bool:
+    return not path.exists() or (path.is_file() and not path.stat().st_size)
+
+
+def _create(path: Path) -> None:
+    """Builds it aside, so that a crash cannot leave half a file under the ledger's name."""
+    with tempfile.TemporaryDirectory(dir=make_private(state_folder(path))) as folder:
+        draft = Path(folder, "new.duckdb")
+        with closing(_attach(draft, 0, read_only=False)) as db:
+            schema.migrate(db, path)
+        if path.exists() and _is_absent(path):
+            path.unlink()
+        publish(draft, path)
+
+
+def _attach(path: Path, patience: float, read_only: bool, shown: Path | None = None) -> DuckDBPyConnection:
+    if not read_only and path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} is read-only")
+    db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    # The old storage version opens in every client from 1.4 on. Small row groups keep a batch cheap.
+    mode = "READ_ONLY" if read_only else "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 16384"
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return db.execute(f"ATTACH {quote(path)} AS ledger (TYPE duckdb, {mode}); USE ledger")
+        except duckdb.Error as error:
+            reason = str(error).splitlines()[0]
+            if "Could not set lock" not in reason:
+                message = f"{shown or path} is corrupt or not a ledger, and was left as it is. {reason}"
+                raise UserError(message) from error
+            if time.monotonic() >= deadline:
+                raise LedgerBusy(
+                    f"Another program has {path} open. Close it and try again. {reason}"
+                ) from error
+        time.sleep(0.05)
+
+
+def quote(value: object) -> str:
+    """For the few places where DuckDB takes no parameter."""
+    return "'" + str(value).replace("'", "''") + "'"
