@@ -121,13 +121,11 @@ class ReplyView(contentviews.Contentview):
         if not endpoint:
             raise ValueError("not a reply from an LLM")
         reply = endpoint.dialect.read_reply(events(data))
-        lines = [
-            f"{reply.model or 'reply'}: {'failed' if reply.failed else 'complete' if reply.complete else 'cut short'}"
-        ]
+        state = "failed" if reply.failed else "complete" if reply.complete else "cut short"
+        lines = [f"{reply.model or 'reply'}: {state}"]
         if usage := reply.usage:
-            lines.append(
-                f"read {usage.read or 0:,}, written {usage.write:,}, uncached {usage.uncached:,}, output {usage.output:,}"
-            )
+            cached = f"read {usage.read or 0:,}, written {usage.write:,}"
+            lines.append(f"{cached}, uncached {usage.uncached:,}, output {usage.output:,}")
         for kind, fragments in groupby(reply.outputs, lambda output: output.type):
             text = "".join(f"\n{it.name} {it.text}" if it.name else it.text for it in fragments)
             lines += ["", f"[{kind}]", *text.strip().expandtabs(4).splitlines()]

@@ -10,6 +10,7 @@ import platformdirs
 import yaml
 from pydantic import AfterValidator, Field, ValidationError
 
+from classifier.rewrites.ping import MAX_PINGS
 from classifier.rewrites.shaping import Shape
 from classifier.tables import CacheRules, Harness, KindRule, Row, Tables
 from ledger.errors import UserError
@@ -41,7 +42,7 @@ class Price(Row):
 
 
 class KeepWarm(Row):
-    max_pings: int = Field(6, ge=1)  # in one pause
+    max_pings: int = Field(MAX_PINGS, ge=1)
     max_usd: Dollars = 2.0  # for as long as the proxy runs
 
 

@@ -56,7 +56,7 @@ class Analyst:
     def explain(self, trace: Trace, link: Link | None, provider_reason: str | None) -> Analysis:
         rules = self._tables.cache_rules(trace.model)
         pair = Pair(link, trace, rules, self.hasher) if link else None
-        if pair and pair.before.usage:
+        if pair and pair.before.usage and (pair.before.kind != "prewarm" or pair.before.blocks):
             miss = diagnose(pair, provider_reason)
         else:
             miss = cold_start(

@@ -109,8 +109,8 @@ def _expired(pair: Pair) -> Iterator[Cause]:
     added = [block for block in after.blocks[len(before.blocks) :] if block.role == "user"]
     if before.ended_at - before.started_at > after.started_at - before.ended_at:
         sort, reason = "slow generation", "the previous reply was slow to generate"
-    elif added and added[0].type == "tool_result":
-        sort, reason = "slow tool", f"waiting for {added[0].name or 'a tool'}"
+    elif after.after_tool or (added and added[0].type == "tool_result"):
+        sort, reason = "slow tool", f"waiting for {(added and added[0].name) or 'a tool'}"
     else:
         sort, reason = "idle user", "the user was idle"
     detail = f"unused for {duration(pair.idle)}, and it lasts {duration(before.ttl_seconds)}: {reason}"

@@ -8,8 +8,6 @@ from msgspec import Struct
 from classifier.cache.blocks import Block, Fingerprinter, text_fields
 from classifier.cache.trace import common_prefix
 
-VOLATILE = ("timestamp", "id", "counter", "path")
-
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _PATTERNS = {
     "timestamp": re.compile(

@@ -36,6 +36,7 @@ class Trace(Struct, kw_only=True, eq=False, omit_defaults=True):
     usage: Usage | None = None  # of the prompt as sent
     inflated: bool = False
     is_ping: bool = False
+    after_tool: bool = False  # known without the blocks; with them, they tell
 
     blocks: tuple[Block, ...] = ()  # none when the prompt is out of sight, as in a transcript
     digests: tuple[int, ...] = ()
@@ -115,7 +116,7 @@ def trace_of(
         field_order=",".join(field for field in request.body if field in ("tools", "system", "messages")),
         betas=headers.betas(sent),
     )
-    if len(request.parts) > MAX_PARTS or (request.delta and not (parent and parent.blocks)):
+    if len(request.parts) > MAX_PARTS or (request.delta and (parent is None or (parent.has_gaps and not parent.blocks))):
         trace.has_gaps = request.delta
         return trace
     trace.blocks = hasher.blocks(request.parts)
@@ -123,7 +124,7 @@ def trace_of(
         trace.summary = trace.blocks[identity.summary_at].digest
     if request.delta and parent:
         _extend(trace, parent, call)
-    else:
+    if not trace.has_gaps:
         roles = [block.role for block in trace.blocks]
         trace.turns = sum(now == "assistant" != last for last, now in zip(["", *roles], roles, strict=False))
     trace.digests = tuple([block.digest for block in trace.blocks])
@@ -149,7 +150,7 @@ def _extend(trace: Trace, parent: Trace, call: Call) -> None:
         replace(it, index=it.index + shift * (it.index >= len(own_head))) for it in trace.markers
     )
     trace.turns = parent.turns + (parent.kind != "prewarm")
-    trace.has_gaps = True
+    trace.has_gaps = parent.has_gaps or parent.kind != "prewarm"  # a prewarm has no reply
 
 
 def _lifetime(call: Call, rules: CacheRules) -> int:

@@ -121,7 +121,7 @@ def read_reply(events: Iterable[Json]) -> Reply:
             message = obj(event.get("message")) or event
             reply.id = name(message.get("id")) or reply.id
             reply.model = name(message.get("model")) or reply.model
-            reply.diagnosis = _diagnosis(message) or reply.diagnosis
+            reply.diagnosis = read_diagnosis(message.get("diagnostics")) or reply.diagnosis
             reply.complete |= kind in ("message", None) and "content" in message
             refused |= (obj(event.get("delta")) or message).get("stop_reason") == "refusal"
             reply.outputs.extend(
@@ -137,8 +137,8 @@ def read_reply(events: Iterable[Json]) -> Reply:
     return reply
 
 
-def _diagnosis(message: Json) -> str | None:
-    reason = obj(message.get("diagnostics")).get("cache_miss_reason")
+def read_diagnosis(diagnostics: Any) -> str | None:
+    reason = obj(diagnostics).get("cache_miss_reason")
     return name(obj(reason).get("type") or reason)
 
 

@@ -4,6 +4,7 @@ from classifier.loose import count, obj, without
 from classifier.values import Json, Request
 
 PING_AT = 0.9  # of the TTL
+MAX_PINGS = 6  # in one pause, by default
 
 
 def ping_body(request: Request, path: str) -> Json | None:

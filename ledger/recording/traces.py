@@ -1,4 +1,4 @@
-"""Carries the end of each conversation over to the next proxy, since resuming is a leading cause of misses."""
+"""Carries the end of each conversation over to the next proxy: resuming is a leading cause of misses."""
 
 import sqlite3
 from collections.abc import Iterator

@@ -1,14 +1,16 @@
-"""Rows on their way to the ledger, as JSON lines. Any number of processes append; the ledger's writer claims."""
+"""Rows on their way to the ledger, as JSON lines. Many processes append, and the ledger's writer claims."""
 
 import fcntl
 import os
 import secrets
+import time
 from collections import deque
 from pathlib import Path
 
 from ledger.storage.paths import make_private, state_folder
 
 MAX_HELD_ROWS = 10_000
+_FILE_BYTES = 16 * 2**20
 
 
 def _folder(ledger: Path) -> Path:
@@ -19,7 +21,8 @@ class Inbox:
     """Rows that the disk refuses are held in memory and tried again with the next."""
 
     def __init__(self, ledger: Path) -> None:
-        self._path = _folder(ledger) / f"{os.getpid()}-{secrets.token_hex(4)}.jsonl"
+        self._folder = _folder(ledger)
+        self._path = self._new_file()
         self.held: deque[bytes] = deque(maxlen=MAX_HELD_ROWS)
         self.lost = 0
 
@@ -33,6 +36,9 @@ class Inbox:
             if self._write(self.held[0]):
                 self.held.popleft()
 
+    def _new_file(self) -> Path:
+        return self._folder / f"{time.time_ns()}-{os.getpid()}.jsonl"
+
     def _write(self, lines: bytes) -> bool:
         """False if the file was claimed between opening and locking it."""
         make_private(self._path.parent)
@@ -45,6 +51,8 @@ class Inbox:
             if os.write(descriptor, lines) < len(lines):
                 os.ftruncate(descriptor, size)  # half a line would also spoil the next
                 raise OSError(f"no space left for {self._path}")
+            if size > _FILE_BYTES:
+                self._path = self._new_file()
             return True
         finally:
             os.close(descriptor)

@@ -14,7 +14,8 @@ class PayloadRing:
         self._db = db
         db.executescript(
             """CREATE TABLE IF NOT EXISTS payloads (digest TEXT PRIMARY KEY, content BLOB);
-               CREATE TABLE IF NOT EXISTS payload_uses (digest TEXT PRIMARY KEY, size INTEGER, request INTEGER)"""
+               CREATE TABLE IF NOT EXISTS payload_uses
+                   (digest TEXT PRIMARY KEY, size INTEGER, request INTEGER)"""
         )
 
     def keep(self, contents: Mapping[int, bytes], requests: int) -> None:

@@ -1,4 +1,4 @@
-"""Opens the DuckDB file, always briefly: a writer locks out every other process, and a reader every writer."""
+"""Opens the DuckDB file, always briefly: a writer locks out everyone else, and a reader every writer."""
 
 import logging
 import os
@@ -33,12 +33,11 @@ def writing(path: Path, patience: float = 10) -> Iterator[DuckDBPyConnection]:
             _create(path)
         with closing(_attach(path, patience, read_only=False)) as db:
             schema.migrate(db, path)
-            files = inbox.claim(path)
-            _, torn = merge.load_lines(db, files)
-            if torn:
-                logger.warning("cacheprof: skipped %d torn line(s) in the inbox of %s", torn, path)
-            for file in files:
-                file.unlink()
+            for batch in merge.batches(inbox.claim(path)):
+                if torn := merge.load_lines(db, batch):
+                    logger.warning("cacheprof: skipped %d torn line(s) in the inbox of %s", torn, path)
+                for file in batch:
+                    file.unlink()
             yield db
 
 
@@ -81,7 +80,8 @@ def snapshot(path: Path) -> Iterator[DuckDBPyConnection]:
                 shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
         with closing(_attach(copy, 0, read_only=False, shown=path)) as db:
             schema.migrate(db, path)
-            merge.load_lines(db, sorted(Path(folder).glob("*.lines")))
+            for batch in merge.batches(sorted(Path(folder).glob("*.lines"))):
+                merge.load_lines(db, batch)
         with closing(_attach(copy, 0, read_only=True)) as db:
             yield db
 

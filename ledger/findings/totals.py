@@ -1,0 +1,91 @@
+"""Where the money went."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from classifier.kinds import ASKED_FOR, UNBILLED
+from ledger.findings.calls import Calls, Record
+
+GROUPINGS = {
+    "kind": "kind",
+    "session": "session_id",
+    "model": "model",
+    "day": "epoch_ms(started_at) // 900000",  # every time zone's midnight falls on a quarter of an hour
+    "project": "project",
+    "harness": "harness",
+    "tag": "tag",
+    "user": "user_label",
+}
+
+_SUMS = f"""
+    count(*) AS requests,
+    sum(cost_usd) AS cost_usd,
+    sum(wasted_usd) AS wasted_usd,
+    sum(cost_usd) FILTER (kind NOT IN {ASKED_FOR}) AS unasked_usd,
+    sum(uncached_tokens) AS uncached_tokens,
+    sum(cache_read_tokens) AS cache_read_tokens,
+    sum(cache_write_tokens) AS cache_write_tokens,
+    sum(output_tokens) AS output_tokens,
+    sum(uncached_tokens) FILTER (cache_read_tokens IS NULL) AS unrated_tokens,
+    count(*) FILTER (wasted_usd > 0) AS misses,
+    count(uncached_tokens) - count(cost_usd) AS unpriced_requests,
+    count(*) FILTER (uncached_tokens IS NULL AND outcome <> 'error' AND kind NOT IN {UNBILLED}) AS no_usage_requests,
+    count(unread) AS unread_requests,
+    count(*) FILTER (subscription) AS subscription_requests,
+    count(*) FILTER (source = 'transcript') AS transcript_requests"""
+
+
+def summary(calls: Calls, by: str = "kind") -> Record:
+    """The totals, with `groups` beneath them: the dearest first, or by date."""
+    groups = calls.rows(f"SELECT {GROUPINGS[by]} AS key, {_SUMS} FROM calls GROUP BY 1")
+    total = _finished(_added(groups) if groups else calls.row(f"SELECT {_SUMS} FROM calls"))
+    if by == "day":
+        groups = _by_local_day(groups)
+    else:
+        groups.sort(key=lambda group: (-(group["cost_usd"] or 0), str(group["key"])))
+    total["unpriced_models"] = _unpriced_models(calls) if total["unpriced_requests"] > 0 else []
+    return total | {"by": by, "groups": [{by: group.pop("key")} | _finished(group) for group in groups]}
+
+
+def _added(groups: Iterable[Record]) -> Record:
+    total: Record = {}
+    for group in groups:
+        for name, value in group.items():
+            if name != "key":
+                total[name] = total.get(name) if value is None else (total.get(name) or 0) + value
+    return total
+
+
+def _finished(sums: Record) -> Record:
+    read, cost = sums["cache_read_tokens"], sums["cost_usd"]
+    prompt = (sums["uncached_tokens"] or 0) + (read or 0) + (sums["cache_write_tokens"] or 0)
+    rated = prompt - (sums.pop("unrated_tokens") or 0)
+    return sums | {
+        "wasted_usd": sums["wasted_usd"] or 0.0,
+        "unasked_usd": sums["unasked_usd"] or 0.0,
+        "unasked_share": (sums["unasked_usd"] or 0) / cost if cost else None,
+        "hit_rate": (read or 0) / rated if rated else None,
+    }
+
+
+def _by_local_day(quarters: list[Record]) -> list[Record]:
+    days: dict[str, list[Record]] = {}
+    for quarter in quarters:
+        day = datetime.fromtimestamp((quarter["key"] or 0) * 900, UTC).astimezone().date().isoformat()
+        days.setdefault(day, []).append(quarter)
+    return [{"key": day} | _added(days[day]) for day in sorted(days)]
+
+
+def _unpriced_models(calls: Calls) -> list[str | None]:
+    query = "SELECT model FROM calls WHERE cost_usd IS NULL AND uncached_tokens IS NOT NULL GROUP BY 1 ORDER BY 1"
+    return [row["model"] for row in calls.rows(query)]
+
+
+def turns(calls: Calls, limit: int) -> list[Record]:
+    """The last calls, oldest first."""
+    return calls.rows(
+        f"""SELECT id, started_at, session_id, conversation_id, harness, kind, agent_type, model, outcome,
+                   uncached_tokens, cache_read_tokens, cache_write_tokens, output_tokens, cost_usd,
+                   miss_cause, miss_location, lost_tokens, wasted_usd, rewrites, unread
+            FROM calls ORDER BY started_at DESC LIMIT {limit}"""
+    )[::-1]

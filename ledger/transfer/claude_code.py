@@ -1,0 +1,105 @@
+"""Claude Code's transcripts. A reply has one line for each content block, and each repeats its usage."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+
+from classifier.dialects.anthropic import bill, read_diagnosis
+from classifier.loose import name, obj
+from classifier.values import Json, Reply
+from ledger.transfer.logged import Logged
+
+_LONGEST_CALL = 900  # seconds
+
+
+class _Message(Struct):
+    id: str | None = None
+    model: str | None = None
+    usage: Json | None = None
+    diagnostics: Json | None = None
+
+
+class _Attachment(Struct):
+    source: Any = None
+    sent: Any = None
+    came: Any = None
+
+
+class Line(Struct, rename="camel"):
+    type: str = ""
+    subtype: str | None = None
+    timestamp: datetime | None = None
+    uuid: str | None = None
+    session_id: str | None = None
+    request_session_id: str | None = None  # on a line that a fork copied
+    request_id: str | None = None
+    is_sidechain: bool | None = None
+    agent_id: str | None = None
+    attribution_agent: str | None = None
+    source_tool_assistant_uuid: str | None = field(name="sourceToolAssistantUUID", default=None)
+    cwd: str | None = None
+    git_branch: str | None = None
+    message: _Message | None = None
+    attachment: _Attachment | None = None
+
+
+class _Thread(Struct):
+    asked_at: float = 0.0
+    after_tool: bool = False
+    after_compaction: bool = False
+    model: str | None = None  # of the side call that is awaiting its result
+
+
+def read(lines: Iterable[Line]) -> Iterator[Logged]:
+    calls: dict[str, Logged] = {}
+    threads: dict[str, _Thread] = {}
+    for line in lines:
+        if line.timestamp is None:
+            continue
+        at, key = line.timestamp.timestamp(), (line.agent_id or "sidechain") if line.is_sidechain else ""
+        thread = threads.get(key) or threads.setdefault(key, _Thread())
+        if line.type == "user":
+            thread.asked_at, thread.after_tool = at, line.source_tool_assistant_uuid is not None
+        elif line.subtype == "compact_boundary":
+            thread.after_compaction = True
+        elif line.attachment and line.attachment.sent:
+            thread.model = name(obj(line.attachment.sent).get("model"))
+        elif (call := _call(line, at, key, thread)) is not None:
+            if earlier := calls.get(call.key):  # the last line has the final counts
+                earlier.reply, earlier.ended_at = call.reply, at
+            else:
+                calls[call.key] = call
+                threads[key] = _Thread()
+    return iter(calls.values())
+
+
+def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> Logged | None:
+    message, kind = line.message, "subagent" if line.is_sidechain else "main"
+    if line.attachment and line.attachment.came:
+        message = _Message(model=thread.model, usage=obj(obj(line.attachment.came).get("usage")))
+        kind, thread_key = "compaction" if line.attachment.source == "compact" else "unknown", line.uuid or ""
+    elif line.type != "assistant":
+        return None
+    if not (message and message.usage):
+        return None
+    reply = Reply(id=name(message.id), model=name(message.model), diagnosis=read_diagnosis(message.diagnostics))
+    bill(reply, message.usage)
+    if not (reply.opening and (reply.opening.prompt or reply.opening.output)):
+        return None  # a line that Claude Code made up, or a fork's copy with its counts cleared
+    return Logged(
+        key=message.id or line.request_id or line.uuid or str(at),
+        harness="claude-code",
+        kind=kind,
+        session=name(line.request_session_id or line.session_id) or "",
+        thread=thread_key,
+        started_at=thread.asked_at if 0 <= at - thread.asked_at <= _LONGEST_CALL else at,
+        ended_at=at,
+        reply=reply,
+        agent_type=name(line.attribution_agent) if kind == "subagent" else None,
+        after_compaction=thread.after_compaction,
+        after_tool=thread.after_tool,
+        project=name((line.cwd or "").replace("\\", "/").rpartition("/")[2]),
+        git_branch=name(line.git_branch),
+    )

@@ -1,0 +1,82 @@
+"""Codex's rollouts. Newer ones log each response with its id; older ones only running token counts."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+from classifier.loose import count, name, obj, text
+from classifier.values import Charge, Json, Reply, Usage
+from ledger.transfer.logged import Logged
+
+
+class _Payload(Struct):
+    type: Any = None
+    id: Any = None
+    session_id: Any = None
+    forked_from_id: Any = None
+    source: Any = None
+    cwd: Any = None
+    git: Any = None
+    model: Any = None
+    response_id: Any = None
+    usage: Any = None
+    info: Any = None
+
+
+class Line(Struct):
+    timestamp: datetime
+    type: str
+    payload: _Payload
+
+
+def read(lines: Iterable[Line]) -> Iterator[Logged]:
+    meta, origin, model, totals = None, "", None, None
+    has_record = after_compaction = after_tool = False
+    for line in lines:
+        payload, found = line.payload, None
+        if line.type == "session_meta":
+            # A fork replays its ancestors' lines, theirs included, so the last one names the root.
+            meta, origin = meta or payload, text(payload.forked_from_id or payload.id)
+        elif line.type == "turn_context":
+            model = name(payload.model) or model
+        elif line.type == "compacted":
+            after_compaction = True
+        elif line.type == "response_item" and payload.type == "message":
+            after_tool = False
+        elif line.type == "token_usage_record":
+            found, has_record = (name(payload.response_id), obj(payload.usage)), True
+        elif payload.type == "token_count" and (info := obj(payload.info)).get("total_token_usage", totals) != totals:
+            found = None if has_record else (None, obj(info.get("last_token_usage")))
+            totals, has_record = info["total_token_usage"], False
+        if found and (usage := _usage(found[1])).prompt:
+            at, about = line.timestamp.timestamp(), meta or _Payload()
+            is_subagent = "subagent" in obj(about.source)
+            yield Logged(
+                key=found[0] or f"{origin}/{totals}/{usage}",
+                harness="codex",
+                kind="subagent" if is_subagent else "main",
+                session=name(about.session_id or about.id) or "",
+                thread="",
+                started_at=at,
+                ended_at=at,
+                reply=Reply(id=found[0], model=name(payload.model) or model, charges=[Charge(usage)], opening=usage),
+                after_compaction=after_compaction,
+                after_tool=after_tool,
+                project=name(text(about.cwd).replace("\\", "/").rpartition("/")[2]),
+                git_branch=name(obj(about.git).get("branch")),
+            )
+            after_compaction, after_tool = False, True
+
+
+def _usage(reported: Json) -> Usage:
+    read = count(reported.get("cached_input_tokens")) or 0
+    write = count(reported.get("cache_write_input_tokens")) or 0
+    return Usage(
+        uncached=max(0, (count(reported.get("input_tokens")) or 0) - read - write),
+        read=read,
+        write=write,
+        output=count(reported.get("output_tokens")) or 0,
+        reasoning=count(reported.get("reasoning_output_tokens")),
+    )

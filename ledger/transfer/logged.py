@@ -1,0 +1,85 @@
+"""Turns the calls that an agent's transcript logs into rows. It has their usage, but not their prompts."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from classifier.cache.analyst import Analyst
+from classifier.cache.lineage import Link
+from classifier.cache.trace import Trace
+from classifier.tables import Tables, provider_name
+from classifier.values import TTL_SECONDS, Reply
+from ledger.prices import Pricer
+from ledger.row import Row, new_row, row_id
+
+
+class Logged(Struct, kw_only=True):
+    key: str  # the same wherever this call is repeated
+    harness: str
+    kind: str
+    session: str
+    thread: str  # the calls of one thread continue each other
+    started_at: float
+    ended_at: float
+    reply: Reply
+    agent_type: str | None = None
+    after_compaction: bool = False
+    after_tool: bool = False
+    project: str | None = None
+    git_branch: str | None = None
+
+
+def decoded[T](lines: Iterable[bytes], shape: type[T], on_bad: Callable[[int], None]) -> Iterator[T]:
+    decoder = msgspec.json.Decoder(shape)
+    for number, line in enumerate(lines, 1):
+        try:
+            yield decoder.decode(line)
+        except (ValueError, RecursionError):
+            try:
+                yield msgspec.convert(json.loads(line), shape)  # it accepts half an emoji, which agents do write
+            except (ValueError, RecursionError):
+                if line.strip():
+                    on_bad(number)
+
+
+def rows_of(calls: Iterable[Logged], tables: Tables, pricer: Pricer) -> Iterator[Row]:
+    analyst = Analyst(tables, b"")
+    ends: dict[str, Trace] = {}
+    for call in calls:
+        previous = ends.get(call.thread)
+        trace = _trace_of(call, previous, tables)
+        link = previous and Link(previous, compacted=call.after_compaction)
+        row = new_row(analyst.explain(trace, link, call.reply.diagnosis), call.reply)
+        row.source, row.rule, row.outcome = "transcript", "transcript", "ok"
+        row.project, row.git_branch = call.project, call.git_branch
+        pricer.price(row)
+        if call.kind != "compaction":
+            ends[call.thread] = trace
+        yield row
+
+
+def _trace_of(call: Logged, previous: Trace | None, tables: Tables) -> Trace:
+    usage, model, call_id = call.reply.opening, call.reply.model, row_id(call.harness, call.key)
+    ttl = previous.ttl_seconds if previous else tables.cache_rules(model).ttl_seconds
+    if usage and usage.write and call.harness == "claude-code":
+        ttl = TTL_SECONDS["1h" if 2 * usage.write_1h > usage.write else "5m"]
+    return Trace(
+        id=call_id,
+        harness=call.harness,
+        kind=call.kind,
+        provider=provider_name("", "", model),
+        model=model,
+        session_id=call.session,
+        conversation_id=previous.conversation_id if previous else call_id,
+        agent_type=call.agent_type,
+        started_at=call.started_at,
+        first_byte_at=call.started_at,
+        ended_at=call.ended_at,
+        used_at=call.started_at,
+        needed_at=call.started_at,
+        ttl_seconds=ttl,
+        usage=usage,
+        after_tool=call.after_tool,
+    )

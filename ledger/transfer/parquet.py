@@ -1,0 +1,64 @@
+"""Rows to and from Parquet, and from other ledgers."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+from ledger.errors import UserError
+from ledger.findings.calls import Calls
+from ledger.storage import merge, schema, store
+from ledger.storage.merge import literal_path
+from ledger.storage.paths import make_private, private_files
+
+
+def export(calls: Calls, folder: Path, label: str) -> int:
+    """Adds the rows that the folder lacks. `prompts`, which holds every fingerprint, stays behind."""
+    make_private(folder)
+    if earlier := [literal_path(path) for path in folder.glob("day=*/*.parquet")]:
+        files = ", ".join(map(store.quote, earlier))
+        calls = calls.where(f"id NOT IN (SELECT id FROM read_parquet([{files}]))")
+    name = re.sub(r"\W", "_", label)[:40]
+    with private_files():
+        copied = calls.db.execute(
+            f"""COPY (SELECT * REPLACE (coalesce(user_label, {store.quote(label)}) AS user_label),
+                             started_at::DATE AS day FROM requests WHERE {calls.condition})
+                TO {store.quote(folder)} (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day, APPEND,
+                                          FILENAME_PATTERN '{name}-{{uuid}}')"""
+        )
+    return int(copied.fetchall()[0][0])
+
+
+def import_parquet(db: DuckDBPyConnection, path: Path, prompts: Path | None = None) -> int:
+    """Returns how many rows the file has."""
+    try:
+        rows = db.read_parquet(literal_path(path), hive_partitioning=False)
+        if not {"id", "started_at", "harness", "kind"} <= set(rows.columns):
+            raise UserError("a Parquet file, but not a cacheprof export")
+        if unknown := set(rows.columns) - {*schema.columns(db, "requests"), "day"}:
+            raise UserError(f"exported by a newer cacheprof (it has the column {min(unknown)})")
+        db.execute(
+            """CREATE OR REPLACE TEMP TABLE incoming AS
+               SELECT requests.*, prompts AS prompt FROM requests, prompts LIMIT 0"""
+        )
+        source = f"""SELECT COLUMNS(lambda name: name <> 'day')
+                     FROM read_parquet({store.quote(literal_path(path))}, hive_partitioning = false)"""
+        if prompts:
+            source = f"""SELECT it.*, if(request_id IS NULL, NULL, prompt) AS prompt FROM ({source}) it
+                         LEFT JOIN read_parquet({store.quote(prompts)}) prompt ON id = request_id"""
+        found = db.execute(f"INSERT INTO incoming BY NAME {source}").fetchall()[0][0]
+    except duckdb.Error as error:
+        raise UserError(f"not readable as Parquet: {str(error).splitlines()[0]}") from error
+    merge.merge_incoming(db)
+    return int(found)
+
+
+def import_ledger(db: DuckDBPyConnection, other: Path) -> int:
+    with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
+        requests, prompts = Path(folder, "requests.parquet"), Path(folder, "prompts.parquet")
+        with store.snapshot(other) as source:
+            source.table("requests").write_parquet(str(requests))
+            source.table("prompts").write_parquet(str(prompts))
+        return import_parquet(db, requests, prompts)

@@ -1,0 +1,50 @@
+"""Finds and reads the transcripts that agents keep."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import batched, chain, islice
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import msgspec
+
+from ledger.config import Config
+from ledger.prices import Pricer
+from ledger.storage.inbox import Inbox
+from ledger.transfer import claude_code, codex
+from ledger.transfer.logged import decoded, rows_of
+
+MAX_LINE_BYTES = 256 * 2**20
+_CODEX_LINE = re.compile(rb'"type":\s*"(session_meta|turn_context|event_msg|response_item|token_usage_record)"')
+
+
+class Read(NamedTuple):
+    calls: int = 0
+    bad: tuple[int, ...] = ()  # the numbers of the lines or entries that could not be read
+
+
+def usual_folders() -> list[Path]:
+    home = Path.home()
+    claude = os.environ.get("CLAUDE_CONFIG_DIR", f"{home / '.claude'},{home / '.config/claude'}").split(",")
+    codex_home = Path(os.environ.get("CODEX_HOME", home / ".codex"))
+    return [*(Path(it, "projects") for it in claude), codex_home / "sessions", codex_home / "archived_sessions"]
+
+
+class TranscriptReader:
+    def __init__(self, ledger: Path, config: Config) -> None:
+        self._inbox, self._tables, self._pricer = Inbox(ledger), config.tables(), Pricer(config.prices)
+
+    def read(self, file: IO[bytes]) -> Read:
+        bad: list[int] = []
+        lines: Iterator[bytes] = iter(lambda: file.readline(MAX_LINE_BYTES), b"")
+        opening = list(islice(lines, 3))
+        if any(_CODEX_LINE.search(line[:200]) for line in opening):
+            calls = codex.read(decoded(chain(opening, lines), codex.Line, bad.append))
+        else:
+            calls = claude_code.read(decoded(chain(opening, lines), claude_code.Line, bad.append))
+        found = 0
+        for rows in batched(rows_of(calls, self._tables, self._pricer), 2000):
+            self._inbox.append(msgspec.json.Encoder().encode_lines(rows))
+            found += len(rows)
+        return Read(found, tuple(bad))

@@ -1,0 +1,1 @@
+"""Runs an agent behind a proxy of its own."""
