@@ -25,8 +25,10 @@ fix: $(READY)
 	$(BIN)/ruff check --fix .
 
 bench: $(READY)
-	$(UV) tool install --quiet --python $(BIN)/python claude-tap
-	$(BIN)/python -m scripts.bench $(ONLY)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python .tools/peers
+	$(UV) pip install --quiet --python .tools/peers/bin/python claude-tap
+	npm install --silent --prefix .tools/peers ccusage@20.0.24
+	$(BIN)/python -m scripts.bench --peers .tools/peers $(ONLY)
 
 flows: $(READY)
 	$(BIN)/python -m scripts.simulator.samples flows

@@ -41,9 +41,7 @@ class Annotate:
             flow.marked = _MARKERS[result]
         earlier = flow.comment.splitlines()[-_TURNS_SHOWN:] if flow.websocket else []
         flow.comment = "\n".join([*earlier, comment(row, result)])
-        flow.metadata[FINDINGS] = {name: getattr(row, name) for name in _SHOWN} | {
-            "comment": comment(row, result)
-        }
+        flow.metadata[FINDINGS] = {name: getattr(row, name) for name in _SHOWN} | {"comment": comment(row, result)}
         ctx.master.addons.get("view").update([flow])
 
 

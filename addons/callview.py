@@ -13,9 +13,9 @@ from classifier.cache.context import blocks_read
 from classifier.cache.textdiff import text_diff
 from classifier.compression import decompress
 from classifier.framing import events, parse
-from classifier.kinds import UNBILLED
 from classifier.loose import obj
 from classifier.values import Part, Request
+from classifier.vocabulary import UNBILLED
 from ledger.wording import safe
 
 _ABOVE_BUILT_IN_VIEWS = 2
@@ -95,9 +95,7 @@ def _listing(request: Request, blocks: tuple[Block, ...], read: int) -> Iterator
     yield f"{'path':<28} {'type':<12} {'bytes':>8}  content"
     for index, (block, part) in enumerate(zip(blocks, request.parts, strict=True)):
         yield f"{block.path:<28} {block.type:<12} {block.size:>8,}  {block.name or _preview(part.content)}"
-        yield from (
-            f"──── breakpoint, {marker.ttl} ────" for marker in request.markers if marker.index == index
-        )
+        yield from (f"──── breakpoint, {marker.ttl} ────" for marker in request.markers if marker.index == index)
         if index + 1 == read:
             yield "════ the cache read ended about here ════"
 

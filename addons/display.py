@@ -6,9 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ledger.row import Row
-from ledger.wording import dollars, miss_sentence, safe, tokens, verdict
-
-VERDICT_STYLES = {"HIT": "green", "MISS": "bold red", "BUILD": "yellow", "": ""}
+from ledger.wording import VERDICT_STYLES, dollars, miss_sentence, safe, tokens, verdict
 
 
 @cache
@@ -29,7 +27,5 @@ def print_call(row: Row) -> None:
         (note or "", VERDICT_STYLES.get(note or "", "red")),
     )
     if result == "MISS":
-        line.append(
-            f"\n  {row.miss_cause}: {miss_sentence(row.miss_detail, row.lost_tokens, row.wasted_usd)}", "red"
-        )
+        line.append(f"\n  {row.miss_cause}: {miss_sentence(row.miss_detail, row.lost_tokens, row.wasted_usd)}", "red")
     _console().print(line)

@@ -40,9 +40,7 @@ def headers_of(message: http.Message) -> Headers:
 
 
 def rewrite_of(flow: http.HTTPFlow) -> Rewrite:
-    return (
-        msgspec.json.decode(flow.metadata[REWRITE], type=Rewrite) if REWRITE in flow.metadata else Rewrite()
-    )
+    return msgspec.json.decode(flow.metadata[REWRITE], type=Rewrite) if REWRITE in flow.metadata else Rewrite()
 
 
 def note_rewrite(flow: http.HTTPFlow, rewrite: Rewrite) -> None:
@@ -86,9 +84,7 @@ def frame_of(flow: http.HTTPFlow, message: WebSocketMessage) -> Frame:
 
 def closing_of(flow: http.HTTPFlow) -> Closed:
     assert flow.websocket
-    return Closed(
-        flow.id, flow.websocket.closed_by_client is not False, flow.websocket.timestamp_end or time.time()
-    )
+    return Closed(flow.id, flow.websocket.closed_by_client is not False, flow.websocket.timestamp_end or time.time())
 
 
 def messages_of(flow: http.HTTPFlow) -> Iterator[Exchange | SocketEvent]:

@@ -17,9 +17,9 @@ from addons.lever import read_outgoing
 from addons.options import Options, is_reloading
 from addons.record import Record
 from classifier.call import KEEPWARM
-from classifier.kinds import FORKS
 from classifier.rewrites.ping import PING_AT, ping_body
 from classifier.values import Rewrite, Unreadable
+from classifier.vocabulary import FORKS
 from ledger.row import Row
 
 _MAX_FLOWS = 32
@@ -39,9 +39,7 @@ class _Idle(Struct):
     @property
     def next_cost(self) -> float:
         row = self.row
-        estimate = (
-            _cached(row) * (row.read_rate or 0) + (row.uncached_tokens or 0) * (row.input_rate or 0)
-        ) / 1e6
+        estimate = (_cached(row) * (row.read_rate or 0) + (row.uncached_tokens or 0) * (row.input_rate or 0)) / 1e6
         return self.spent / self.pings if self.pings else estimate
 
     @property
@@ -67,17 +65,13 @@ class KeepWarm:
         self._watcher: asyncio.Task[None] | None = None
 
     def load(self, loader: Loader) -> None:
-        loader.add_option(
-            "cacheprof_keepwarm", bool, False, "Ping an idle conversation before its cache expires."
-        )
+        loader.add_option("cacheprof_keepwarm", bool, False, "Ping an idle conversation before its cache expires.")
 
     def configure(self, updated: set[str]) -> None:
         wanted = ctx.options.cacheprof_keepwarm
         self._record.listen(self._learn, wanted)
         if wanted and not self._watcher:
-            self._watcher = asyncio_utils.create_task(
-                self._watch(), name="cacheprof keep-warm", keep_ref=False
-            )
+            self._watcher = asyncio_utils.create_task(self._watch(), name="cacheprof keep-warm", keep_ref=False)
         elif not wanted:
             self._stop()
 

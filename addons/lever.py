@@ -56,9 +56,7 @@ def read_outgoing(flow: http.HTTPFlow, options: Options) -> Outgoing:
     )
 
 
-async def pull(
-    lever: str, rewrite: Callable[[Outgoing], None], flow: http.HTTPFlow, options: Options
-) -> None:
+async def pull(lever: str, rewrite: Callable[[Outgoing], None], flow: http.HTTPFlow, options: Options) -> None:
     """Runs a lever. Whatever goes wrong, the request goes out as it came."""
 
     def attempt() -> None:
@@ -66,9 +64,7 @@ async def pull(
             try:
                 rewrite(read_outgoing(flow, options))
             except Unreadable as reason:
-                options.faults.note(
-                    f"left a request alone ({reason})", f"{lever} is skipped", logging.WARNING
-                )
+                options.faults.note(f"left a request alone ({reason})", f"{lever} is skipped", logging.WARNING)
 
     if not _is_candidate(flow):
         return
@@ -81,9 +77,7 @@ async def pull(
 def send_instead(outgoing: Outgoing, body: bytes, levers: list[str], removed: int = 0) -> None:
     flow = outgoing.flow
     earlier = flows.rewrite_of(flow)
-    markers = (
-        tuple(outgoing.request.markers) if earlier.original_markers is None else earlier.original_markers
-    )
+    markers = tuple(outgoing.request.markers) if earlier.original_markers is None else earlier.original_markers
     flow.request.content = body
     flows.note_rewrite(flow, Rewrite((*earlier.levers, *levers), markers, earlier.removed_bytes + removed))
 
@@ -101,9 +95,7 @@ class Pinned:
     def choice(self, outgoing: Outgoing, ledger: Path, proposed: bytes) -> bytes:
         """Empty when the lever must stay off."""
         request, identity = outgoing.request, outgoing.identity
-        first_message = next(
-            (part.path.partition("]")[0] for part in request.parts if part.role == "user"), ""
-        )
+        first_message = next((part.path.partition("]")[0] for part in request.parts if part.role == "user"), "")
         opening = [it.content for it in request.parts if it.path.partition("]")[0] == first_message]
         if not identity.session and (request.server_state or not opening):
             return b""  # its later turns could not be recognised

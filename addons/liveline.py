@@ -16,9 +16,7 @@ class LiveLine:
         is_mitmdump = ctx.master.addons.get("dumper") is not None
         wanted = is_mitmdump and getattr(ctx.options, "termlog_verbosity", "info") != "error"
         if wanted and not ctx.options.has_changed("flow_detail"):
-            ctx.options.update(
-                flow_detail=0
-            )  # mitmdump's own lines would bury ours, and they show query strings
+            ctx.options.update(flow_detail=0)  # mitmdump's own lines would bury ours, and they show query strings
         self._record.listen(self._print, wanted)
 
     def _print(self, row: Row) -> None:

@@ -33,13 +33,9 @@ class Options:
         return self._tables
 
     def load(self, loader: Loader) -> None:
-        loader.add_option(
-            "cacheprof_ledger", str, "", "The DuckDB file to record in. Default: in your data folder."
-        )
+        loader.add_option("cacheprof_ledger", str, "", "The DuckDB file to record in. Default: in your data folder.")
         loader.add_option("cacheprof_config", str, "", "A YAML file of hosts, prices, rules and levers.")
-        loader.add_option(
-            "cacheprof_hosts", Sequence[str], [], "A host to decrypt besides the known providers."
-        )
+        loader.add_option("cacheprof_hosts", Sequence[str], [], "A host to decrypt besides the known providers.")
 
     def configure(self, updated: set[str]) -> None:
         if {"cacheprof_config", "cacheprof_hosts"} & set(updated):

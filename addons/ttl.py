@@ -7,10 +7,10 @@ from mitmproxy.addonmanager import Loader
 from addons.guard import is_loopback
 from addons.lever import Outgoing, Pinned, pull, send_instead
 from addons.options import Options
-from classifier.kinds import family
 from classifier.rewrites.ttl import with_ttl
 from classifier.tables import matches_host, provider_at
 from classifier.values import Unreadable
+from classifier.vocabulary import family
 
 CHOICES = ("off", "1h", "5m", "auto")
 
@@ -24,9 +24,7 @@ class Ttl:
         self._plan = b"{}"
 
     def load(self, loader: Loader) -> None:
-        loader.add_option(
-            "cacheprof_ttl", str, "off", "Rewrite the TTL of Claude's cache markers.", choices=CHOICES
-        )
+        loader.add_option("cacheprof_ttl", str, "off", "Rewrite the TTL of Claude's cache markers.", choices=CHOICES)
 
     def configure(self, updated: set[str]) -> None:
         if ctx.options.cacheprof_ttl not in CHOICES:

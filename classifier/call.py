@@ -8,9 +8,9 @@ from classifier.compression import decompress
 from classifier.dialects import Endpoint, find_endpoint
 from classifier.framing import events, parse
 from classifier.identify import Identity, Signals, identify
-from classifier.kinds import UNBILLED, Kind
 from classifier.tables import Tables, provider_at, provider_name
 from classifier.values import Exchange, Outcome, Reply, Request, Unreadable
+from classifier.vocabulary import UNBILLED, Kind
 
 KEEPWARM = "keepwarm"
 _REGIONAL_VERTEX = re.compile(r"/locations/(?!global/)[^/]+/publishers/anthropic/")

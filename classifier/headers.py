@@ -44,9 +44,7 @@ def on_subscription(host: str, request: Headers) -> bool:
 
 
 def is_signed(request: Headers) -> bool:
-    return request.get("authorization", "").startswith("AWS4-") or any(
-        name in request for name in _SIGNATURES
-    )
+    return request.get("authorization", "").startswith("AWS4-") or any(name in request for name in _SIGNATURES)
 
 
 def betas(request: Headers) -> tuple[str, ...]:

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec import Struct
 
 from classifier.framing import parse
-from classifier.kinds import Kind
 from classifier.loose import name, obj
 from classifier.tables import Condition, Harness, Tables
 from classifier.values import Headers, Part, Request, Unreadable
+from classifier.vocabulary import Kind
 
 
 class Identity(Struct, frozen=True):
@@ -67,9 +67,7 @@ class Signals:
                 system = [part for part in request.parts if part.section == "system"]
                 return ([request.attribution] if request.attribution else []) + _text_of(system)
             case ["tool"]:
-                return [
-                    part.name or "" for part in request.parts if part.type == "tool"
-                ] + request.deferred_tools
+                return [part.name or "" for part in request.parts if part.type == "tool"] + request.deferred_tools
             case ["history"]:
                 return _text_of([part for part in request.parts if part.role == "user"])
             case _:
@@ -123,6 +121,4 @@ def identify(signals: Signals, tables: Tables, decided: tuple[Kind, str] | None 
 
 def _agent_type(signals: Signals, harness: Harness, tables: Tables) -> str | None:
     typed = (rule for rule in tables.kind_rules(harness.name) if rule.agent_type)
-    return signals.first(harness.agent_type) or next(
-        (it.agent_type for it in typed if signals.hold(it.when)), None
-    )
+    return signals.first(harness.agent_type) or next((it.agent_type for it in typed if signals.hold(it.when)), None)

@@ -42,7 +42,7 @@ class Price(Row):
 
 
 class KeepWarm(Row):
-    max_pings: int = Field(MAX_PINGS, ge=1)
+    max_pings: int = Field(default=MAX_PINGS, ge=1)
     max_usd: Dollars = 2.0  # for as long as the proxy runs
 
 
@@ -92,9 +92,7 @@ def _parse(source: bytes, path: Path) -> Config:
         lines[keys] = line
     data = yaml.safe_load(source) or {}
     if isinstance(data, dict):
-        data = {
-            key: value for key, value in data.items() if value is not None
-        }  # a heading with nothing under it
+        data = {key: value for key, value in data.items() if value is not None}  # a heading with nothing under it
     try:
         return Config.model_validate(data)
     except ValidationError as error:
@@ -113,9 +111,7 @@ def _places(node: yaml.Node | None, keys: tuple[str, ...]) -> Iterator[tuple[tup
         yield from _places(child, (*keys, name))
 
 
-def _problem(
-    location: Sequence[str | int], kind: str, message: str, lines: dict[tuple[str, ...], int]
-) -> str:
+def _problem(location: Sequence[str | int], kind: str, message: str, lines: dict[tuple[str, ...], int]) -> str:
     keys = tuple(str(key) for key in location if key != "[key]")
     line = next((lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in lines), 1)
     reason = {

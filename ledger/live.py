@@ -3,12 +3,15 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from ledger.filters import Filters
 from ledger.storage import shelf
+from ledger.wording import dollars
 
 BURN_SECONDS = 600
 
@@ -23,6 +26,10 @@ class Totals(Struct, kw_only=True):
     @property
     def hit_rate(self) -> float | None:
         return self.read_tokens / self.sent_tokens if self.sent_tokens else None
+
+    @property
+    def cost_label(self) -> str:
+        return "$?" if self.unpriced == self.calls else dollars(self.cost_usd) + "+" * bool(self.unpriced)
 
 
 class Conversation(Totals):
@@ -66,9 +73,26 @@ def board(db: sqlite3.Connection) -> shelf.Shelf:
     return shelf.Shelf(db, "sessions", max_bytes=2**19)
 
 
-def sessions(ledger: Path) -> Iterator[Session]:
+def _sessions(ledger: Path) -> Iterator[Session]:
     """The most recently active first."""
     if shelf.state_file(ledger).exists():
         with closing(shelf.connect(ledger)) as db:
             for value in board(db).newest_first():
                 yield msgspec.msgpack.decode(value, type=Session)
+
+
+def select(ledger: Path, filters: Filters) -> Iterator[Session]:
+    """The sessions that were last active within the filters."""
+    for session in _sessions(ledger):
+        at = datetime.fromtimestamp(session.last_call_at, UTC).replace(tzinfo=None)
+        labels = (
+            (filters.project, session.project),
+            (filters.harness, session.harness),
+            (filters.tag, session.tag),
+        )
+        if (
+            (filters.since or at) <= at < (filters.until or datetime.max)
+            and session.id.startswith(filters.session or "")
+            and all(wanted in (None, found) for wanted, found in labels)
+        ):
+            yield session

@@ -11,8 +11,8 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 from msgspec import Struct
 
-from classifier.kinds import EXPECTED
 from classifier.tables import providers
+from classifier.vocabulary import EXPECTED
 from ledger.config import Price
 from ledger.row import Pass, Row
 
@@ -44,8 +44,8 @@ class _Tariff(Struct, frozen=True):
     source: str
     tiers: list[tuple[int, Rates]]  # the longest prompts first
 
-    def rates(self, prompt_tokens: int) -> Rates:
-        return next(rates for above, rates in self.tiers if prompt_tokens > above)
+    def rates(self, of: Pass) -> Rates:
+        return next(rates for above, rates in self.tiers if of.uncached + of.read + of.write > above)
 
 
 class Pricer:
@@ -59,25 +59,19 @@ class Pricer:
             return
         passes = row.passes or [_only_pass(row)]
         period = int(row.started // _PRICE_PERIOD)
-        tariffs = [
-            self._tariff(row.provider, it.model or row.model, row.price_context, period) for it in passes
-        ]
-        all_rates = [
-            tariff and tariff.rates(it.uncached + it.read + it.write)
-            for tariff, it in zip(tariffs, passes, strict=True)
-        ]
-        rates = all_rates[0]
+        tariffs = [self._tariff(row.provider, it.model or row.model, row.price_context, period) for it in passes]
+        all_rates = [tariff.rates(it) if tariff else None for tariff, it in zip(tariffs, passes, strict=True)]
         if row.cost_source != "provider":
             row.cost_usd = _cost(row, passes, all_rates)
             row.cost_source = tariffs[0].source if tariffs[0] and row.cost_usd is not None else None
-        row.input_rate, row.read_rate = rates and rates.input, rates and rates.read
-        row.write_rate, row.write_1h_rate = rates and rates.write, rates and rates.write_1h
+        rates = all_rates[0]
+        row.input_rate, row.read_rate, row.write_rate, row.write_1h_rate = (
+            (rates.input, rates.read, rates.write, rates.write_1h) if rates else (None, None, None, None)
+        )
         if row.miss_cause:
-            row.wasted_usd = 0.0 if row.miss_cause in EXPECTED else rates and _waste(row, rates)
+            row.wasted_usd = 0.0 if row.miss_cause in EXPECTED else _waste(row, rates) if rates else None
 
-    def _find_tariff(
-        self, provider: str, model: str | None, context: str | None, period: int
-    ) -> _Tariff | None:
+    def _find_tariff(self, provider: str, model: str | None, context: str | None, period: int) -> _Tariff | None:
         if model is None:
             return None
         plain = _DECORATION.sub("", model)
@@ -123,9 +117,7 @@ def _from_list(model: str, prices: ModelPrice, factor: float) -> _Tariff:
         prices.cache_write_1h_mtok,
     )
     starts = {tier.start for field in fields if isinstance(field, TieredPrices) for tier in field.tiers}
-    searches = [
-        (_at(it, -1) or 0) / 1000 for it in (prices.web_searches_kcount, prices.storage_searches_kcount)
-    ]
+    searches = [(_at(it, -1) or 0) / 1000 for it in (prices.web_searches_kcount, prices.storage_searches_kcount)]
     tiers = []
     for start in sorted({-1, *starts}, reverse=True):
         base, output, read, write, write_1h = (
@@ -153,9 +145,7 @@ def _complete(
     """A rate that is not given is the input rate, except that Claude's writes have fixed multiples."""
     if "claude" in model:
         write, write_1h = 1.25 * base if write is None else write, 2 * base if write_1h is None else write_1h
-    return Rates(
-        base, base if read is None else read, base if write is None else write, write_1h, output, *searches
-    )
+    return Rates(base, base if read is None else read, base if write is None else write, write_1h, output, *searches)
 
 
 def _only_pass(row: Row) -> Pass:

@@ -24,6 +24,11 @@ class Breakpoint(Struct, frozen=True):
     ttl: str
 
 
+class Marked(Struct, frozen=True):
+    block: int
+    ttl: str
+
+
 class Pass(Struct, frozen=True):
     model: str | None
     uncached: int
@@ -41,6 +46,8 @@ class Prompt(Struct, kw_only=True):
     base_id: str | None
     kept: list[tuple[int, int]]
     blocks: list[NewBlock]
+    blocks_read: int
+    marked: list[Marked]
     fill: list[Fill]
     tools_called: list[str]
 

@@ -1,8 +1,22 @@
 """How numbers and captured text are spelled, the same on every screen."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
-from classifier.kinds import EXPECTED
+from classifier.vocabulary import EXPECTED
+
+VERDICT_STYLES = {"HIT": "green", "MISS": "bold red", "BUILD": "yellow", "": ""}
+POLICY_LABELS = {
+    "no_cache": "no cache",
+    "5m": "5m TTL",
+    "1h": "1h TTL",
+    "1h_main": "1h for the main conversation",
+    "best_per_kind": "the best TTL for each kind",
+    "keep_warm_5m": "5m TTL and keep-warm",
+    "keep_warm_1h": "1h TTL and keep-warm",
+    "misses_fixed": "every avoidable miss fixed",
+}
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -48,3 +62,22 @@ def verdict(miss_cause: str | None, read_tokens: int | None) -> str:
 
 def miss_sentence(detail: str | None, lost_tokens: int | None, wasted_usd: float | None) -> str:
     return f"{safe(detail)}; {lost_tokens or 0:,} tokens paid for again, {dollars(wasted_usd)}"
+
+
+def caveats(totals: Mapping[str, Any]) -> list[str]:
+    """What a reader must know before trusting these totals."""
+    models = ", ".join(safe(model or "(no model named)") for model in totals["unpriced_models"][:5])
+    notes = {
+        "unpriced_requests": f"No price for {{}} on {models}. Set `prices:` in the config and run `cacheprof reprice`.",
+        "no_usage_requests": "No usage was reported for {}, so the totals leave that out.",
+        "unread_requests": "The body of {} could not be read; the `unread` column says why.",
+        "subscription_requests": "Dollars are list-price equivalents for {} made on a subscription.",
+        "transcript_requests": "Transcripts gave {}. They show neither side calls nor where a prompt changed.",
+    }
+    return [note.replace("{}", plural(totals[key], "call"), 1) for key, note in notes.items() if totals[key]]
+
+
+def fill_label(part: str, tool: str | None) -> str:
+    if part == "tool_result":
+        return f"{safe(tool or 'other tool')} results"
+    return {"tools": "tool definitions", "system": "system prompt"}.get(part, f"{part} messages")

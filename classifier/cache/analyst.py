@@ -10,8 +10,8 @@ from classifier.cache.reuse import Reuse, SharedPrefixes, reuse_of
 from classifier.cache.trace import Trace, trace_of
 from classifier.call import Call
 from classifier.durations import duration
-from classifier.kinds import FORKS, TURNS, UNBILLED
 from classifier.tables import Tables
+from classifier.vocabulary import FORKS, TURNS, UNBILLED
 
 _SESSION_GAP_SECONDS = 1800
 

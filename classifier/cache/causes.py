@@ -86,12 +86,7 @@ def _compacted(pair: Pair) -> Iterator[Cause]:
 
 def _no_markers(pair: Pair) -> Iterator[Cause]:
     for trace, which in ((pair.after, "this"), (pair.before, "the previous")):
-        if (
-            trace.needs_markers
-            and trace.blocks
-            and not trace.markers
-            and not (trace.usage and trace.usage.cached)
-        ):
+        if trace.needs_markers and trace.blocks and not trace.markers and not (trace.usage and trace.usage.cached):
             yield Cause("breakpoints_missing", f"{which} request has no cache marker")
             return
 
@@ -135,9 +130,7 @@ def _settings(pair: Pair) -> Iterator[Cause]:
         values = [it[1] if it else pair.rules.defaults.get(name, "unset") for it in (old, new)]
         if (setting := new or old) and values[0] != values[1] and name not in pair.rules.ignores:
             how = "" if "#" in "".join(values) else f" from {values[0]} to {values[1]}"
-            yield Cause(
-                "params_changed", f"{setting[0]} changed{how}", setting[0], name, pair.tokens_before(section)
-            )
+            yield Cause("params_changed", f"{setting[0]} changed{how}", setting[0], name, pair.tokens_before(section))
 
 
 def _content(pair: Pair) -> Iterator[Cause]:
@@ -157,9 +150,7 @@ def _stuck_marker(pair: Pair) -> Iterator[Cause]:
     if pair.shared_tokens - reached >= MISS_TOKENS / 2:
         path = max(lagging.markers, key=lambda marker: marker.index).path
         whose = "the last marker" if lagging is after else "the previous request's last marker"
-        yield Cause(
-            "breakpoint_stuck", f"{whose} stays at {path}, short of the history", path, readable=reached
-        )
+        yield Cause("breakpoint_stuck", f"{whose} stays at {path}, short of the history", path, readable=reached)
 
 
 def _lookback(pair: Pair) -> Iterator[Cause]:
@@ -180,13 +171,9 @@ def _lookback(pair: Pair) -> Iterator[Cause]:
 def _too_early(pair: Pair) -> Iterator[Cause]:
     before, after = pair.before, pair.after
     wait = after.started_at - before.first_byte_at
-    repeats = (
-        bool(after.blocks) and after.digests == before.digests and not (before.usage and before.usage.read)
-    )
+    repeats = bool(after.blocks) and after.digests == before.digests and not (before.usage and before.usage.read)
     if wait < 0 or (repeats and wait < _SETTLING_SECONDS):
-        yield Cause(
-            "too_early", "sent before the previous request's entry was readable", readable=pair.shared_tokens
-        )
+        yield Cause("too_early", "sent before the previous request's entry was readable", readable=pair.shared_tokens)
 
 
 def _longer_ttl(pair: Pair) -> Iterator[Cause]:
@@ -200,9 +187,7 @@ def _dropped_thinking(pair: Pair) -> Iterator[Cause]:
     before, after = pair.before, pair.after
     new_turn = any(it.role == "user" and it.type == "text" for it in after.blocks[len(before.blocks) :])
     if pair.rules.strips_thinking and new_turn:
-        asked = max(
-            (i for i, it in enumerate(before.blocks) if it.role == "user" and it.type == "text"), default=0
-        )
+        asked = max((i for i, it in enumerate(before.blocks) if it.role == "user" and it.type == "text"), default=0)
         for block in before.blocks[asked:]:
             if block.type == "thinking":
                 detail = f"this model drops earlier thinking, from {block.path} on, at a new user turn"
@@ -222,9 +207,7 @@ def _system_message_spelling(pair: Pair) -> Iterator[Cause]:
 def _first_image(pair: Pair) -> Iterator[Cause]:
     old, new = ([block for block in it.blocks if block.type == "image"] for it in (pair.before, pair.after))
     if pair.rules.explicit and new and not old and pair.before.blocks:
-        yield Cause(
-            "params_changed", "the conversation's first image restarts its cache", new[0].path, "image"
-        )
+        yield Cause("params_changed", "the conversation's first image restarts its cache", new[0].path, "image")
 
 
 def _envelope(pair: Pair) -> Iterator[Cause]:
@@ -233,9 +216,7 @@ def _envelope(pair: Pair) -> Iterator[Cause]:
         detail = "system[0], the billing block, changed; only api.anthropic.com ignores it"
         yield Cause("system_changed", detail, "system[0]", "billing block")
     if before.field_order != after.field_order and after.provider == "vertex":
-        yield Cause(
-            "params_changed", "the top-level fields changed order, which Vertex notices", sort="key order"
-        )
+        yield Cause("params_changed", "the top-level fields changed order, which Vertex notices", sort="key order")
     if before.credential != after.credential:
         yield Cause("account_changed", "the access token changed, and perhaps the account with it")
     if gone := pair.dropped_betas:

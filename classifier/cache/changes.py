@@ -44,9 +44,7 @@ def diverge(before: Trace, after: Trace, rules: CacheRules) -> Divergence | None
     gaps = before.has_gaps or after.has_gaps
 
     def seen(block: Block) -> bool:
-        return not (gaps and block.role == "assistant") and not (
-            rules.strips_thinking and block.type == "thinking"
-        )
+        return not (gaps and block.role == "assistant") and not (rules.strips_thinking and block.type == "thinking")
 
     old, new = list(filter(seen, before.blocks)), list(filter(seen, after.blocks))
     shared = common_prefix(_digests(old), _digests(new))
@@ -74,9 +72,7 @@ def first_change(divergence: Divergence, hasher: Fingerprinter) -> Change:
         target = next(block.path for block in divergence.new if block.digest == subject.digest)
         return Change(section, location, f"{subject.path}{named} moved to {target}", verb)
     if verb == "reordered":
-        return Change(
-            section, location, f"tools reordered: {location} is now {new[0].name}, not {old[0].name}", verb
-        )
+        return Change(section, location, f"tools reordered: {location} is now {new[0].name}, not {old[0].name}", verb)
     return Change(section, location, f"{subject.path}{named} {verb}", verb)
 
 

@@ -19,11 +19,11 @@ class Fill(Struct, frozen=True):
     fresh_tokens: int
 
 
-def fill_of(trace: Trace) -> list[Fill]:
+def fill_of(trace: Trace, boundary: int) -> list[Fill]:
+    """`boundary` is how many blocks the cache served."""
     if trace.usage is None or not trace.size or not trace.usage.prompt:
         return []
     scale = trace.usage.prompt / trace.size
-    boundary = blocks_read(trace.blocks, trace.usage.read or 0, trace.usage.prompt)
     read, fresh = _sizes(trace.blocks[:boundary]), _sizes(trace.blocks[boundary:])
     return [Fill(*key, round(read[key] * scale), round(fresh[key] * scale)) for key in read + fresh]
 

@@ -39,15 +39,9 @@ def diagnose(pair: Pair, provider_reason: str | None) -> Miss | None:
     lost = reusable - read
     if lost < max(MISS_TOKENS, MISS_SHARE * before.usage.prompt):
         return None
-    causes = [
-        cause for check in CAUSES for cause in check(pair) if _accounts_for(cause, pair, reusable, lost)
-    ]
+    causes = [cause for check in CAUSES for cause in check(pair) if _accounts_for(cause, pair, reusable, lost)]
     causes.sort(key=lambda cause: (_is_refuted(cause, after, read), cause.readable))
-    causes = (
-        causes
-        or [cause for check in SUSPECTS for cause in check(pair)]
-        or [_last_resort(pair, provider_reason)]
-    )
+    causes = causes or [cause for check in SUSPECTS for cause in check(pair)] or [_last_resort(pair, provider_reason)]
     others = dict.fromkeys(cause.name for cause in causes if cause.name != causes[0].name)
     return Miss(causes[0], lost, tuple(others))
 
@@ -84,16 +78,10 @@ def _last_resort(pair: Pair, provider_reason: str | None) -> Cause:
     return Cause("unexplained", f"no visible change; probably the provider dropped the entry{note}")
 
 
-def cold_start(
-    trace: Trace, last_of_its_kind: Trace | None, rules: CacheRules, hasher: Fingerprinter
-) -> Miss | None:
+def cold_start(trace: Trace, last_of_its_kind: Trace | None, rules: CacheRules, hasher: Fingerprinter) -> Miss | None:
     """For a request that continues none. Says what, if anything, kept it from sharing the last one's prefix."""
     usage, other = trace.usage, last_of_its_kind
-    if (
-        usage is None
-        or usage.read is None
-        or usage.prompt - usage.read < max(MISS_TOKENS, MISS_SHARE * usage.prompt)
-    ):
+    if usage is None or usage.read is None or usage.prompt - usage.read < max(MISS_TOKENS, MISS_SHARE * usage.prompt):
         return None
     alike = other and (other.model, other.agent_type) == (trace.model, trace.agent_type)
     warm = other and 0 <= trace.started_at - other.used_at <= other.ttl_seconds
@@ -101,9 +89,7 @@ def cold_start(
     return Miss(obstacle or Cause("cold_start", "the first request of its conversation"), 0)
 
 
-def _obstacle_to_sharing(
-    other: Trace, trace: Trace, rules: CacheRules, hasher: Fingerprinter
-) -> Cause | None:
+def _obstacle_to_sharing(other: Trace, trace: Trace, rules: CacheRules, hasher: Fingerprinter) -> Cause | None:
     def because(reason: str, sort: str, location: str | None = None) -> Cause:
         return Cause("cold_start", f"did not share the last conversation's prefix: {reason}", location, sort)
 

@@ -56,18 +56,13 @@ def _sort_of(old: str, new: str, at: int) -> str:
         return "whitespace"
     if sorted(old.replace(",\n", "\n").split("\n")) == sorted(new.replace(",\n", "\n").split("\n")):
         return "line order"
-    covering = (
-        sort for sort, pattern in _PATTERNS.items() if _covers(pattern, old, at) and _covers(pattern, new, at)
-    )
+    covering = (sort for sort, pattern in _PATTERNS.items() if _covers(pattern, old, at) and _covers(pattern, new, at))
     added = new[at : len(new) - common_prefix(old[at:][::-1], new[at:][::-1])]
     return next(covering, "timestamp" if len(added) < _REACH and _PATTERNS["timestamp"].search(added) else "text")
 
 
 def _covers(pattern: re.Pattern[str], text: str, at: int) -> bool:
-    return any(
-        match.start() <= at <= match.end()
-        for match in pattern.finditer(text, max(0, at - _REACH), at + _REACH)
-    )
+    return any(match.start() <= at <= match.end() for match in pattern.finditer(text, max(0, at - _REACH), at + _REACH))
 
 
 def _from_line_hashes(old: Block, after: Any, hasher: Fingerprinter) -> Edit:

@@ -57,7 +57,5 @@ def rebuild(base: Sequence[Block], layout: Layout) -> list[Block]:
     for start, stop in layout.kept:
         blocks += base[start:stop]
     for new in layout.blocks:
-        blocks.insert(
-            new.position, Block(new.path, new.section, new.role, new.type, new.name, new.size, new.digest)
-        )
+        blocks.insert(new.position, Block(new.path, new.section, new.role, new.type, new.name, new.size, new.digest))
     return blocks

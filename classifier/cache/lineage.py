@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from classifier.cache.memory import Memory
 from classifier.cache.trace import Trace
-from classifier.kinds import FORKS, TURNS
-
+from classifier.vocabulary import FORKS, TURNS
 
 
 class Link(Struct, frozen=True):
@@ -40,7 +39,7 @@ class Lineage:
 
     def link(self, trace: Trace, named: Trace | None) -> Link | None:
         if trace.has_gaps:
-            return named and Link(named)
+            return Link(named) if named else None
         if named and not (named.thread == trace.thread and _may_follow(named, trace)):
             named = None
         best = named if named and not named.continued else self._best_match(trace, named)
@@ -62,9 +61,7 @@ class Lineage:
             if link.previous.kind in (trace.kind, "prewarm"):
                 link.previous.continued = True
                 self.memory.retire(link.previous)
-        if trace.kind == "compaction" and (
-            end := self._end_of(link.previous) if link else self._end_of_thread(trace)
-        ):
+        if trace.kind == "compaction" and (end := self._end_of(link.previous) if link else self._end_of_thread(trace)):
             end.compacted = True
             changed.append(end)
         self.memory.add(trace)
@@ -140,7 +137,9 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     same_thread = earlier.thread == trace.thread
     known_thread = same_thread and trace.thread is not None
     if trace.turns == 0:  # a repeat or a growing single message; otherwise a new conversation
-        return extends and same_thread and not earlier.continued and (warm or known_thread or _same_head(earlier, trace))
+        return (
+            extends and same_thread and not earlier.continued and (warm or known_thread or _same_head(earlier, trace))
+        )
     if earlier.turns >= trace.turns and not (warm or known_thread or earlier.history == trace.history):
         return False
     if extends:
@@ -162,13 +161,8 @@ def _same_opening(first: Trace, second: Trace, shared: int) -> bool:
     if 2 * shared >= len(first.history) > 0:
         return True
     reply = next(index for index, block in enumerate(second.blocks) if block.role == "assistant")
-    sizes = [
-        sum(block.size for block in it)
-        for it in (first.blocks[first.head :], second.blocks[second.head : reply])
-    ]
-    return (
-        first.digests[: first.head] == second.digests[: second.head] and max(sizes) <= 1.05 * min(sizes) + 32
-    )
+    sizes = [sum(block.size for block in it) for it in (first.blocks[first.head :], second.blocks[second.head : reply])]
+    return first.digests[: first.head] == second.digests[: second.head] and max(sizes) <= 1.05 * min(sizes) + 32
 
 
 def _belongs_after(end: Trace, trace: Trace) -> bool:

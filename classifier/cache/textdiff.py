@@ -24,18 +24,12 @@ def text_diff(old: Any, new: Any) -> list[str]:
 
 def _lines(content: Any) -> list[str]:
     fields = () if content is None else text_fields(content)
-    return [
-        line
-        for field, text in fields
-        for line in [f"{field}:"] * bool(field) + text.splitlines(keepends=True)
-    ]
+    return [line for field, text in fields for line in [f"{field}:"] * bool(field) + text.splitlines(keepends=True)]
 
 
 def _shown(lines: list[str]) -> Iterator[str]:
     removed, added = (next((line[1:] for line in lines if line[0] == sign), "") for sign in "-+")
-    start = max(
-        0, common_prefix(removed, added) - _SHOWN_CHARS // 4
-    )  # a long line is shown around its change
+    start = max(0, common_prefix(removed, added) - _SHOWN_CHARS // 4)  # a long line is shown around its change
     for line in lines:
         sign, text = line[0], line[1:]
         if sign == "@":

@@ -78,9 +78,7 @@ class Trace(Struct, kw_only=True, eq=False, omit_defaults=True):
         return round(self.usage.prompt * sum(block.size for block in blocks) / self.size)
 
 
-def trace_of(
-    call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter, parent: Trace | None
-) -> Trace:
+def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter, parent: Trace | None) -> Trace:
     """`parent` is the call that this one names as the one before it."""
     exchange, request, identity = call.exchange, call.request, call.identity
     sent = exchange.request_headers
@@ -116,7 +114,9 @@ def trace_of(
         field_order=",".join(field for field in request.body if field in ("tools", "system", "messages")),
         betas=headers.betas(sent),
     )
-    if len(request.parts) > MAX_PARTS or (request.delta and (parent is None or (parent.has_gaps and not parent.blocks))):
+    if len(request.parts) > MAX_PARTS or (
+        request.delta and (parent is None or (parent.has_gaps and not parent.blocks))
+    ):
         trace.has_gaps = request.delta
         return trace
     trace.blocks = hasher.blocks(request.parts)
@@ -128,9 +128,7 @@ def trace_of(
         roles = [block.role for block in trace.blocks]
         trace.turns = sum(now == "assistant" != last for last, now in zip(["", *roles], roles, strict=False))
     trace.digests = tuple([block.digest for block in trace.blocks])
-    trace.head = next(
-        (i for i, block in enumerate(trace.blocks) if block.section == "messages"), len(trace.blocks)
-    )
+    trace.head = next((i for i, block in enumerate(trace.blocks) if block.section == "messages"), len(trace.blocks))
     trace.size = sum([block.size for block in trace.blocks])
     return trace
 
@@ -146,9 +144,7 @@ def _extend(trace: Trace, parent: Trace, call: Call) -> None:
     head = own_head or parent.blocks[: parent.head]
     trace.blocks = (*head, *parent.blocks[parent.head :], *messages)
     shift = len(trace.blocks) - len(own)
-    trace.markers = tuple(
-        replace(it, index=it.index + shift * (it.index >= len(own_head))) for it in trace.markers
-    )
+    trace.markers = tuple(replace(it, index=it.index + shift * (it.index >= len(own_head))) for it in trace.markers)
     trace.turns = parent.turns + (parent.kind != "prewarm")
     trace.has_gaps = parent.has_gaps or parent.kind != "prewarm"  # a prewarm has no reply
 
@@ -161,9 +157,7 @@ def _lifetime(call: Call, rules: CacheRules) -> int:
     if markers and (rules.explicit or call.request.markers_required):
         return TTL_SECONDS.get(max(markers, key=lambda marker: marker.index).ttl, rules.ttl_seconds)
     retention = call.request.retention
-    return (
-        TTL_SECONDS["5m"] if retention == "in_memory" else TTL_SECONDS.get(retention or "", rules.ttl_seconds)
-    )
+    return TTL_SECONDS["5m"] if retention == "in_memory" else TTL_SECONDS.get(retention or "", rules.ttl_seconds)
 
 
 def _shown(value: Any, hasher: Fingerprinter) -> str:

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from classifier.dialects import anthropic, chat, converse, gemini, invoke, responses
-from classifier.kinds import Kind
 from classifier.loose import MAX_NAME
 from classifier.values import Json, Reply, Request
+from classifier.vocabulary import Kind
 
 
 class Dialect(Protocol):

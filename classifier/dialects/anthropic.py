@@ -124,9 +124,7 @@ def read_reply(events: Iterable[Json]) -> Reply:
             reply.diagnosis = read_diagnosis(message.get("diagnostics")) or reply.diagnosis
             reply.complete |= kind in ("message", None) and "content" in message
             refused |= (obj(event.get("delta")) or message).get("stop_reason") == "refusal"
-            reply.outputs.extend(
-                out for block in items(message.get("content")) for out in _outputs(obj(block))
-            )
+            reply.outputs.extend(out for block in items(message.get("content")) for out in _outputs(obj(block)))
             # Counts are cumulative: a later one replaces an earlier one, and an absent one changes nothing.
             reported |= {key: value for key, value in obj(message.get("usage")).items() if value is not None}
             if kind == "message_start" and (opening := read_usage(reported)).prompt:
@@ -150,9 +148,7 @@ def _outputs(block: Json) -> Iterator[Output]:
     elif "partial_json" in block:
         yield Output("tool_use", text(block["partial_json"]))
     elif _TYPES.get(text(block.get("type"))) == "tool_use":
-        yield Output(
-            "tool_use", str(block.get("input") or ""), name(block.get("name")), name(block.get("id"))
-        )
+        yield Output("tool_use", str(block.get("input") or ""), name(block.get("name")), name(block.get("id")))
 
 
 def read_usage(reported: Json) -> Usage:

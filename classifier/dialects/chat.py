@@ -81,6 +81,4 @@ def _outputs(message: Json) -> Iterator[Output]:
         yield Output("text", said)
     for call in map(obj, items(message.get("tool_calls"))):
         function = obj(call.get("function"))
-        yield Output(
-            "tool_use", text(function.get("arguments")), name(function.get("name")), name(call.get("id"))
-        )
+        yield Output("tool_use", text(function.get("arguments")), name(function.get("name")), name(call.get("id")))

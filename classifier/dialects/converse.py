@@ -70,9 +70,7 @@ def _outputs(block: Json) -> Iterator[Output]:
     elif thought := obj(block.get("reasoningContent")):
         yield Output("thinking", text((obj(thought.get("reasoningText")) or thought).get("text")))
     elif call := obj(block.get("toolUse")):
-        yield Output(
-            "tool_use", str(call.get("input", "")), name(call.get("name")), name(call.get("toolUseId"))
-        )
+        yield Output("tool_use", str(call.get("input", "")), name(call.get("name")), name(call.get("toolUseId")))
 
 
 def _bill(reply: Reply, reported: Json) -> None:

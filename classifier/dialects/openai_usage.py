@@ -37,9 +37,7 @@ def bill(reply: Reply, response: Json, prompt_field: str, output_field: str) -> 
         uncached=unread - write,
         read=read,
         write=write,
-        write_12h=min(
-            write, count(obj(details.get("cache_write_tokens_details")).get("ttl_12h_tokens")) or 0
-        ),
+        write_12h=min(write, count(obj(details.get("cache_write_tokens_details")).get("ttl_12h_tokens")) or 0),
         output=output,
         reasoning=reasoning,
     )

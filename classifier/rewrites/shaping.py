@@ -14,7 +14,7 @@ from classifier.values import Request
 
 class Shape(Row):
     drop_tools: tuple[str, ...] = ()
-    cut_results: int | None = Field(None, ge=300)  # characters to keep of each
+    cut_results: int | None = Field(default=None, ge=300)  # characters to keep of each
     strip_noise: bool = False
 
     @property

@@ -56,8 +56,6 @@ def trimmable_bytes(result: Any) -> tuple[int, int]:
 
     def saved(change: Callable[[str], str]) -> int:
         trimmed = map_texts(result, change)
-        return (
-            0 if trimmed == result else len(msgspec.json.encode(result)) - len(msgspec.json.encode(trimmed))
-        )
+        return 0 if trimmed == result else len(msgspec.json.encode(result)) - len(msgspec.json.encode(trimmed))
 
     return saved(lambda text: cut(text, DEFAULT_RESULT_CHARS)), saved(strip_noise)

@@ -33,11 +33,7 @@ def _real_markers(body: bytes, dialect: Dialect) -> list[int]:
     """Numbers each candidate and lets the dialect say which are markers. The rest are a tool's data."""
     numbers = count()
     tagged = obj(
-        parse(
-            _CANDIDATE.sub(
-                lambda m: b'%s{"%s":%d}' % (m[0].removesuffix(m[1]), _TAG.encode(), next(numbers)), body
-            )
-        )
+        parse(_CANDIDATE.sub(lambda m: b'%s{"%s":%d}' % (m[0].removesuffix(m[1]), _TAG.encode(), next(numbers)), body))
     )
     found = set()
     for marker in dialect.read_request(tagged).markers:

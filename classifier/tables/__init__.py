@@ -9,12 +9,10 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter
 
-from classifier.kinds import Kind
 from classifier.values import Section
+from classifier.vocabulary import Kind
 
-Signal = Annotated[
-    str, StringConstraints(pattern=r"^(not )?(system|user|history|tool|path|(header|body)\..+)$")
-]
+Signal = Annotated[str, StringConstraints(pattern=r"^(not )?(system|user|history|tool|path|(header|body)\..+)$")]
 Condition = dict[Signal, re.Pattern[str]]
 
 

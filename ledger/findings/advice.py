@@ -7,7 +7,7 @@ from classifier.durations import duration
 from ledger.findings import misses
 from ledger.findings.calls import FRESH_RATE, HIT_RATE, PROMPT, Calls, Record
 from ledger.findings.fixes import VOLATILE, fix_for
-from ledger.wording import dollars, percent, plural, tokens
+from ledger.wording import POLICY_LABELS, dollars, percent, plural, tokens
 
 _TITLES = {
     "ttl_expired": "The cache expires between turns",
@@ -23,8 +23,10 @@ _TITLES = {
     "lookback_overflow": "Turns outrun the marker's lookback",
     "too_early": "Requests go out before the cache is readable",
 }
-_NOTABLE_SHARE = 0.10  # of the bill, for something that is not a fault
-_NOTABLE_USD = 0.10
+# Every session has idle tools and long results. They are worth a word only above this share and these dollars.
+_NOTABLE_TOOLS = (0.12, 0.10)
+_NOTABLE_RESULTS = (0.30, 0.50)
+_NOTABLE_CALLS = 10
 
 
 class Advice(NamedTuple):
@@ -62,14 +64,15 @@ def _misses(calls: Calls, recommendation: Record | None) -> Iterator[Advice]:
         worst, count = found[0], sum(it["requests"] for it in found)
         is_volatile = cause == "system_changed" and worst["sort"] in VOLATILE
         usd = None if worst["wasted_usd"] is None else sum(it["wasted_usd"] or 0 for it in found)
-        evidence = f"{plural(count, 'miss')}, {tokens(sum(it['lost_tokens'] for it in found))} tokens: {worst['detail']}"
+        lost = tokens(sum(it["lost_tokens"] for it in found))
+        evidence = f"{plural(count, 'miss')}, {lost} tokens: {worst['detail']}"
         title = "Volatile text sits above a breakpoint" if is_volatile else _TITLES[cause]
         yield Advice(cause, title, usd, evidence, fix, example_id=worst["id"])
 
 
 def _policy(best: Record | None) -> Iterator[Advice]:
     if best:
-        evidence = f"replaying your calls under the policy {best['policy']} costs {dollars(best['saving_usd'])} less"
+        evidence = f"replaying your calls with {POLICY_LABELS[best['policy']]} costs {dollars(best['saving_usd'])} less"
         yield Advice("ttl", "Another cache TTL suits your pauses", best["saving_usd"], evidence, best["setting"], True)
 
 
@@ -85,7 +88,15 @@ def _unshared_prefixes(calls: Calls) -> Iterator[Advice]:
     ):
         evidence = f"{plural(it['requests'], 'conversation')} {it['detail']}"
         fix = fix_for("cold_start", it["miss_sort"], it["harness"])
-        yield Advice("unshared_prefix", "Conversations do not share their prefix", it["usd"], evidence, fix, True, it["id"])
+        yield Advice(
+            "unshared_prefix",
+            "Conversations do not share their prefix",
+            it["usd"],
+            evidence,
+            fix,
+            True,
+            it["id"],
+        )
 
 
 def _compaction(calls: Calls) -> Iterator[Advice]:
@@ -96,7 +107,14 @@ def _compaction(calls: Calls) -> Iterator[Advice]:
     ):
         evidence = f"{plural(it['requests'], 'compaction')} read {percent(it['hit_rate'])} of the prompt from the cache"
         fix = fix_for("compaction", None, it["harness"])
-        yield Advice("compaction", "Compaction does not reuse the prefix", it["usd"], evidence, fix, example_id=it["id"])
+        yield Advice(
+            "compaction",
+            "Compaction does not reuse the prefix",
+            it["usd"],
+            evidence,
+            fix,
+            example_id=it["id"],
+        )
 
 
 def _invalid_markers(calls: Calls) -> Iterator[Advice]:
@@ -109,7 +127,14 @@ def _invalid_markers(calls: Calls) -> Iterator[Advice]:
            GROUP BY ALL"""
     ):
         evidence = f"{plural(it['requests'], 'request')} had {it['fault']}; {it['refused']:,} failed"
-        yield Advice("markers", "Markers break the API's rules", None, evidence, fix_for("markers", None, None), example_id=it["id"])
+        yield Advice(
+            "markers",
+            "Markers break the API's rules",
+            None,
+            evidence,
+            fix_for("markers", None, None),
+            example_id=it["id"],
+        )
 
 
 def _dropped_features(calls: Calls) -> Iterator[Advice]:
@@ -134,21 +159,25 @@ def _polling(calls: Calls) -> Iterator[Advice]:
                   GROUP BY ALL HAVING polls >= 8 AND stddev_pop(idle_seconds) <= 0.2 * every)
             GROUP BY ALL"""
     ):
-        evidence = f"{it['requests']:,} calls, one every {duration(it['every'] or 0)}, each reading {tokens(it['prompt'])} tokens"
+        every = duration(it["every"] or 0)
+        evidence = f"{it['requests']:,} calls, one every {every}, each reading {tokens(it['prompt'])} tokens"
         fix = fix_for("polling", None, it["harness"])
         yield Advice("polling", "Frequent polls reread a large prefix", it["usd"], evidence, fix, example_id=it["id"])
 
 
 def _context(context: Record) -> Iterator[Advice]:
-    notable = max(_NOTABLE_USD, _NOTABLE_SHARE * context["cost_usd"])
-    unused = context["unused_tools"]
-    if (usd := sum(tool["cost_usd"] for tool in unused)) >= notable:
-        names = ", ".join(tool["name"] for tool in unused[:4]) + ", …" * (len(unused) > 4)
-        evidence = f"{tokens(sum(tool['tokens'] for tool in unused))} tokens on every turn: {names}"
+    def notable(usd: float, share: float, floor: float) -> bool:
+        return context["requests"] >= _NOTABLE_CALLS and usd >= max(floor, share * context["cost_usd"])
+
+    unused, savings = context["unused_tools"], context["shaping_savings"]
+    results = [part for part in context["parts"] if part["part"] == "tool_result"]
+    if notable(usd := savings["drop_tools"], *_NOTABLE_TOOLS):
+        sizes = ", ".join(f"{tool['name']} ({tokens(tool['tokens'])} tokens)" for tool in unused[:3])
+        evidence = f"sent on every turn: {sizes}" + f", and {len(unused) - 3} more" * (len(unused) > 3)
         fix = fix_for("unused_tools", None, unused[0]["harness"])
         yield Advice("unused_tools", "Tools that were never called fill the prompt", usd, evidence, fix, True)
-    results = [part for part in context["parts"] if part["part"] == "tool_result"]
-    if results and (usd := context["shaping_savings"]["cut_results"]) >= notable:
+    if notable(usd := savings["cut_results"], *_NOTABLE_RESULTS):
         costs = ", ".join(f"{it['name'] or 'unnamed'} {dollars(it['cost_usd'])}" for it in results[:3])
+        evidence = f"over the turns that carried them, results cost: {costs}"
         fix = fix_for("large_results", None, results[0]["harness"])
-        yield Advice("large_results", "Long tool results are carried on every turn", usd, f"results cost {costs}", fix, True)
+        yield Advice("large_results", "Long tool results are carried on every turn", usd, evidence, fix, True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from classifier.kinds import FORKS
+from classifier.vocabulary import FORKS
 from ledger.filters import Filters
 from ledger.storage import store
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from classifier.kinds import TURNS
+from classifier.vocabulary import TURNS
 from ledger.findings import totals
 from ledger.findings.calls import Calls, Record
 from ledger.storage.store import quote

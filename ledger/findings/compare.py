@@ -28,8 +28,12 @@ def arm(calls: Calls, name: str) -> Record:
                 FROM calls LEFT JOIN (SELECT id AS previous_id, {PROMPT} + output_tokens AS own FROM calls)
                     USING (previous_id))"""
     )
-    return {"name": name} | summary | {
-        "started_warm": head_start["tokens"] > 0,
-        "prewarmed_tokens": head_start["tokens"],
-        "cold_cost_usd": None if summary["cost_usd"] is None else summary["cost_usd"] + head_start["usd"],
-    }
+    return (
+        {"name": name}
+        | summary
+        | {
+            "started_warm": head_start["tokens"] > 0,
+            "prewarmed_tokens": head_start["tokens"],
+            "cold_cost_usd": None if summary["cost_usd"] is None else summary["cost_usd"] + head_start["usd"],
+        }
+    )

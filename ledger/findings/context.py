@@ -12,7 +12,8 @@ def composition(calls: Calls) -> Record:
     carried = f"""(
         SELECT conversation_id, harness, part, name, read_tokens + fresh_tokens AS tokens,
                (read_tokens * read_rate + fresh_tokens * fresh_rate) / 1e6 AS usd
-        FROM (SELECT calls.conversation_id, harness, read_rate, {FRESH_RATE} AS fresh_rate, unnest(fill, recursive := true)
+        FROM (SELECT calls.conversation_id, harness, read_rate, {FRESH_RATE} AS fresh_rate,
+                     unnest(fill, recursive := true)
               FROM calls JOIN prompts ON id = request_id))"""
     parts = calls.rows(
         f"""SELECT part, name, mode(harness) AS harness, sum(tokens) AS tokens, coalesce(sum(usd), 0) AS cost_usd

@@ -1,6 +1,6 @@
 """The misses that cost money, with repeats of one cause and place as one finding."""
 
-from classifier.kinds import EXPECTED
+from classifier.vocabulary import EXPECTED
 from ledger.findings.calls import Calls, Record
 from ledger.findings.fixes import fix_for
 

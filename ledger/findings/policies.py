@@ -7,8 +7,8 @@ so every policy is one expression on one row. Calls to a cache whose TTL cannot 
 import math
 from pathlib import Path
 
-from classifier.kinds import EXPECTED
 from classifier.rewrites.ping import MAX_PINGS, PING_AT
+from classifier.vocabulary import EXPECTED
 from ledger.findings.calls import FAMILY, Calls, Record, open_calls
 from ledger.findings.fixes import fix_for
 
@@ -124,7 +124,12 @@ def _recommendation(policies: dict[str, float], now: float, families: list[Recor
         return None
     harness = max(families, key=lambda family: (family["tunable"] > 0, family["actual"]))["harness"]
     policy, _, scope = best.partition("_") if best == "1h_main" else (best, "", "")
-    return {"policy": best, "saving_usd": now - cost, "harness": harness, "setting": fix_for(policy, scope, harness)}
+    return {
+        "policy": best,
+        "saving_usd": now - cost,
+        "harness": harness,
+        "setting": fix_for(policy, scope, harness),
+    }
 
 
 def _plan(families: list[Record], min_calls: int) -> dict[str, dict[str, str]]:
@@ -160,7 +165,9 @@ def pauses(calls: Calls) -> Record:
         return sum(row[top] or 0 for row in rows) / below if below else None
 
     return {
-        "idle_gaps": [{"gap": gap} | {key: found.get(gap, {}).get(key, 0) for key in ("requests", "tokens")} for gap in GAPS],
+        "idle_gaps": [
+            {"gap": gap} | {key: found.get(gap, {}).get(key, 0) for key in ("requests", "tokens")} for gap in GAPS
+        ],
         "pause_share": ratio("rescued", "written"),
         "break_even_share": ratio("premium", "rebuild"),
     }
@@ -175,7 +182,10 @@ def price_edit(calls: Calls, removed: int, tail: int, turns: int) -> Record | No
     if not latest:
         return None
     rates = latest[0]
-    each_turn, rewrite = removed * rates["read_rate"] / 1e6, tail * (rates["write_rate"] - rates["read_rate"]) / 1e6
+    each_turn, rewrite = (
+        removed * rates["read_rate"] / 1e6,
+        tail * (rates["write_rate"] - rates["read_rate"]) / 1e6,
+    )
     return {
         "model": rates["model"],
         "turns": turns,

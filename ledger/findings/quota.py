@@ -62,7 +62,10 @@ def _readings(headers: dict[str, str], now: float) -> Iterator[tuple[str, _Readi
             elif "-remaining" in header:
                 used = 1 - _finite(value) / _finite(headers[header.replace("-remaining", "-limit")])
                 reset = _moment(headers.get(header.replace("-remaining", "-reset"), ""), now)
-                yield re.sub(r"^(anthropic|x)-(ratelimit-)?|-?remaining-?", "", header), _Reading(used, reset, refills=True)
+                yield (
+                    re.sub(r"^(anthropic|x)-(ratelimit-)?|-?remaining-?", "", header),
+                    _Reading(used, reset, refills=True),
+                )
 
 
 def _finite(value: str) -> float:
@@ -123,7 +126,10 @@ def _attribute(readings: list[tuple[Record, _Reading]]) -> Iterator[tuple[Record
             if row["seen_at"] - last_seen <= _UNWATCHED_SECONDS:
                 cost = sum(it["cost_usd"] or 0 for it in since)
                 for it in since:
-                    yield it, (reading.used - level) * ((it["cost_usd"] or 0) / cost if cost else 1 / len(since))
+                    yield (
+                        it,
+                        (reading.used - level) * ((it["cost_usd"] or 0) / cost if cost else 1 / len(since)),
+                    )
             level, since = reading.used, []
         last_seen = row["seen_at"]
 

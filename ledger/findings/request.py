@@ -8,7 +8,6 @@ import msgspec
 
 from classifier.cache.blocks import Block
 from classifier.cache.changes import align
-from classifier.cache.context import blocks_read
 from classifier.cache.layout import Layout, rebuild
 from classifier.cache.textdiff import text_diff
 from ledger.errors import UserError
@@ -33,49 +32,59 @@ def explain(calls: Calls, ledger: Path, given: str) -> Record:
     if request is None:
         raise UserError(f"No request has the id {given}. `cacheprof turns` lists them.")
     previous = request["previous_id"] and find(calls, request["previous_id"])
-    before, after = _blocks(calls, previous) if previous else [], _blocks(calls, request)
-    read = blocks_read(after, request["cache_read_tokens"] or 0, request["prompt_tokens"] or 0)
-    read_ends_at = after[read - 1].path if read else None
+    (before, old_notes), (after, new_notes) = _prompt(calls, previous), _prompt(calls, request)
     pairs = list(align(before, after))
+    fix = fix_for(request["miss_cause"], request["miss_sort"], request["harness"])
     return {
         "request": request,
         "previous": previous,
-        "fix": fix_for(request["miss_cause"], request["miss_sort"], request["harness"]) if request["lost_tokens"] else None,
-        "read_ends_at": read_ends_at,
-        "blocks": [{"change": verb, "before": _shown(old, previous), "after": _shown(new, request)} for verb, old, new in pairs],
+        "fix": fix if request["lost_tokens"] or request["miss_sort"] else None,
+        "blocks": [
+            {
+                "change": verb,
+                "before": old and old_notes[old.path, old.digest],
+                "after": new and new_notes[new.path, new.digest],
+            }
+            for verb, old, new in pairs
+        ],
         "diffs": list(_diffs(ledger, [(old, new) for verb, old, new in pairs if verb == "edited" and old and new])),
     }
 
 
-def layouts(calls: Calls, conversation_id: str) -> dict[str, tuple[str | None, Layout]]:
-    """Each request's base, and its difference from that."""
-    rows = calls.rows("SELECT request_id, base_id, kept, blocks FROM prompts WHERE conversation_id = $id", id=conversation_id)
-    return {row["request_id"]: (row["base_id"], msgspec.convert(row, Layout)) for row in rows}
+def stored_prompts(calls: Calls, conversation_id: str) -> dict[str, Record]:
+    query = "SELECT request_id, base_id, kept, blocks, blocks_read, marked FROM prompts WHERE conversation_id = $id"
+    return {row["request_id"]: row for row in calls.rows(query, id=conversation_id)}
 
 
-def _blocks(calls: Calls, request: Record) -> list[Block]:
-    known, chain, request_id = layouts(calls, request["conversation_id"]), [], request["id"]
-    while request_id in known:
-        request_id, layout = known.pop(request_id)
-        chain.append(layout)
-    if request_id is not None:  # its base never reached the ledger
-        return []
+def blocks_of(request_id: str | None, stored: dict[str, Record]) -> list[Block]:
+    chain: list[Record] = []
+    while request_id in stored and len(chain) <= len(stored):
+        chain.append(stored[request_id])
+        request_id = chain[-1]["base_id"]
     blocks: list[Block] = []
-    for layout in reversed(chain):
-        blocks = rebuild(blocks, layout)
+    for prompt in reversed(chain) if request_id is None else ():  # otherwise a base never reached the ledger
+        blocks = rebuild(blocks, msgspec.convert(prompt, Layout))
     return blocks
 
 
-def _shown(block: Block | None, request: Record | None) -> Record | None:
-    if block is None or request is None:
-        return None
-    marker = next((it["ttl"] for it in request["markers"] or () if covers(it["path"], block.path)), None)
-    return {"path": block.path, "type": block.type, "name": block.name, "bytes": block.size, "marker": marker}
-
-
-def covers(marker_path: str, block_path: str) -> bool:
-    """A marker may sit on the block, inside it, or on the message around it."""
-    return f"{marker_path}.".startswith(f"{block_path}.") or block_path.startswith(f"{marker_path}.")
+def _prompt(calls: Calls, request: Record | None) -> tuple[list[Block], dict[tuple[str, int], Record]]:
+    """The request's blocks, and what to show of each."""
+    stored = stored_prompts(calls, request["conversation_id"]) if request else {}
+    if request is None or request["id"] not in stored:
+        return [], {}
+    blocks, prompt = blocks_of(request["id"], stored), stored[request["id"]]
+    markers = {marked["block"]: marked["ttl"] for marked in prompt["marked"]}
+    return blocks, {
+        (block.path, block.digest): {
+            "path": block.path,
+            "type": block.type,
+            "name": block.name,
+            "bytes": block.size,
+            "marker": markers.get(index),
+            "read_ends_here": index + 1 == prompt["blocks_read"],
+        }
+        for index, block in enumerate(blocks)
+    }
 
 
 def _diffs(ledger: Path, edits: list[tuple[Block, Block]]) -> Iterator[Record]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from classifier.kinds import ASKED_FOR, UNBILLED
+from classifier.vocabulary import ASKED_FOR, UNBILLED
 from ledger.findings.calls import Calls, Record
 
 GROUPINGS = {

@@ -4,7 +4,7 @@ import sqlite3
 
 import msgspec
 
-from classifier.kinds import TURNS
+from classifier.vocabulary import TURNS
 from ledger.live import BURN_SECONDS, Conversation, RecentMiss, Session, Totals, board
 from ledger.row import Row
 
@@ -70,9 +70,7 @@ def _advance(conversation: Conversation, row: Row) -> None:
         rate = row.write_1h_rate if lifetime == 3600 and row.write_1h_rate else row.write_rate
         conversation.model, conversation.context_tokens = row.model, row.prompt_tokens
         conversation.cold_send_usd = rate and row.prompt_tokens * rate / 1e6
-    if (
-        row.kind in TURNS or 2 * (row.cache_read_tokens or 0) > conversation.context_tokens
-    ):  # a read renews it
+    if row.kind in TURNS or 2 * (row.cache_read_tokens or 0) > conversation.context_tokens:  # a read renews it
         conversation.used_at, conversation.expires_at = row.started, row.started + lifetime
     recent = [(at, cost) for at, cost in conversation.spending if row.started - at <= BURN_SECONDS]
     merged = recent.pop() if recent and row.started - recent[-1][0] < 30 else (row.started, 0.0)

@@ -44,9 +44,7 @@ _OWN_COLUMNS = (
 class Spans:
     def __init__(self) -> None:
         resource = Resource.create({"service.name": "cacheprof"}).merge(OTELResourceDetector().detect())
-        protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
-            "OTEL_EXPORTER_OTLP_PROTOCOL"
-        )
+        protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
         exporters = import_module(
             f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.trace_exporter"
         )

@@ -3,10 +3,12 @@
 from classifier import headers
 from classifier.cache.analyst import Analysis
 from classifier.cache.blocks import MAX_PARTS
-from classifier.cache.context import fill_of
+from classifier.cache.context import blocks_read, fill_of
 from classifier.cache.layout import layout_of
 from classifier.call import Call
-from ledger.row import Breakpoint, Labels, Prompt, Row, new_row
+from ledger.row import Breakpoint, Labels, Marked, Prompt, Row, new_row
+
+_MAX_MARKERS = 100
 
 
 def row_of(call: Call, analysis: Analysis, labels: Labels) -> Row:
@@ -32,7 +34,7 @@ def row_of(call: Call, analysis: Analysis, labels: Labels) -> Row:
         row.unread = f"request: more than {MAX_PARTS:,} blocks"
     if call.request.body:
         markers = call.request.markers if rewrite.original_markers is None else rewrite.original_markers
-        row.markers = [Breakpoint(marker.path, marker.ttl) for marker in markers[:100]]
+        row.markers = [Breakpoint(marker.path, marker.ttl) for marker in markers[:_MAX_MARKERS]]
         row.breakpoints, row.breakpoints_1h = len(markers), sum(marker.ttl == "1h" for marker in markers)
     row.prompt = _prompt(call, analysis)
     return row
@@ -46,6 +48,7 @@ def _prompt(call: Call, analysis: Analysis) -> Prompt:
     trace, previous = analysis.trace, analysis.previous
     base = previous if previous and previous.conversation_id == trace.conversation_id else None
     layout = layout_of(base.blocks if base else (), trace.blocks)
+    read = blocks_read(trace.blocks, trace.usage.read or 0, trace.usage.prompt) if trace.usage else 0
     return Prompt(
         request_id=trace.id,
         conversation_id=trace.conversation_id,
@@ -54,6 +57,8 @@ def _prompt(call: Call, analysis: Analysis) -> Prompt:
         base_id=base.id if base and layout.kept else None,
         kept=layout.kept,
         blocks=layout.blocks,
-        fill=fill_of(trace),
+        blocks_read=read,
+        marked=[Marked(marker.index, marker.ttl) for marker in trace.markers[:_MAX_MARKERS]],
+        fill=fill_of(trace, read),
         tools_called=sorted({output.name for output in call.reply.outputs if output.name}),
     )

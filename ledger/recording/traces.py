@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from classifier.cache.trace import Trace
-from classifier.kinds import TURNS
+from classifier.vocabulary import TURNS
 from ledger.storage.shelf import Shelf
 
 MAX_BYTES = 8 * 2**20

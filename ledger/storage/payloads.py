@@ -22,9 +22,7 @@ class PayloadRing:
         """Adds one request's blocks, and drops those that none of the last `requests` used."""
         with self._db as db:
             [(number,)] = db.execute("SELECT coalesce(max(request), 0) + 1 FROM payload_uses")
-            db.executemany(
-                "INSERT OR IGNORE INTO payloads VALUES (?, ?)", [(str(k), v) for k, v in contents.items()]
-            )
+            db.executemany("INSERT OR IGNORE INTO payloads VALUES (?, ?)", [(str(k), v) for k, v in contents.items()])
             db.executemany(
                 "REPLACE INTO payload_uses VALUES (?, ?, ?)",
                 [(str(k), len(v), number) for k, v in contents.items()],
@@ -43,6 +41,4 @@ class PayloadRing:
         return msgspec.json.decode(found[0]) if found else None
 
     def clear(self) -> None:
-        self._db.executescript(
-            "DELETE FROM payloads; DELETE FROM payload_uses; PRAGMA wal_checkpoint(TRUNCATE)"
-        )
+        self._db.executescript("DELETE FROM payloads; DELETE FROM payload_uses; PRAGMA wal_checkpoint(TRUNCATE)")

@@ -41,9 +41,7 @@ class Shelf:
         return found[0] if found else None
 
     def newest_first(self) -> Iterable[bytes]:
-        return (
-            value for (value,) in self._db.execute(f"SELECT value FROM {self._name} ORDER BY number DESC")
-        )
+        return (value for (value,) in self._db.execute(f"SELECT value FROM {self._name} ORDER BY number DESC"))
 
     def news(self) -> list[bytes]:
         """What other writers have put here since the last call."""

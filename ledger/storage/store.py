@@ -117,9 +117,7 @@ def _attach(path: Path, patience: float, read_only: bool, shown: Path | None = N
                 message = f"{shown or path} is corrupt or not a ledger, and was left as it is. {reason}"
                 raise UserError(message) from error
             if time.monotonic() >= deadline:
-                raise LedgerBusy(
-                    f"Another program has {path} open. Close it and try again. {reason}"
-                ) from error
+                raise LedgerBusy(f"Another program has {path} open. Close it and try again. {reason}") from error
         time.sleep(0.05)
 
 

@@ -33,7 +33,11 @@ class _Body(Struct):
 
     @property
     def content(self) -> bytes:
-        return base64.b64decode(self.text or "") if self.encoding == "base64" else (self.text or "").encode(errors="replace")
+        return (
+            base64.b64decode(self.text or "")
+            if self.encoding == "base64"
+            else (self.text or "").encode(errors="replace")
+        )
 
 
 class _Request(Struct, rename="camel"):

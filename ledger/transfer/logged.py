@@ -44,16 +44,16 @@ def decoded[T](lines: Iterable[bytes], shape: type[T], on_bad: Callable[[int], N
                     on_bad(number)
 
 
-def rows_of(calls: Iterable[Logged], tables: Tables, pricer: Pricer) -> Iterator[Row]:
+def rows_of(calls: Iterable[Logged], tables: Tables, pricer: Pricer, tag: str | None) -> Iterator[Row]:
     analyst = Analyst(tables, b"")
     ends: dict[str, Trace] = {}
     for call in calls:
         previous = ends.get(call.thread)
         trace = _trace_of(call, previous, tables)
-        link = previous and Link(previous, compacted=call.after_compaction)
+        link = Link(previous, compacted=call.after_compaction) if previous else None
         row = new_row(analyst.explain(trace, link, call.reply.diagnosis), call.reply)
         row.source, row.rule, row.outcome = "transcript", "transcript", "ok"
-        row.project, row.git_branch = call.project, call.git_branch
+        row.project, row.git_branch, row.tag = call.project, call.git_branch, tag
         pricer.price(row)
         if call.kind != "compaction":
             ends[call.thread] = trace

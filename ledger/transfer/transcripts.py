@@ -1,6 +1,5 @@
-"""Finds and reads the transcripts that agents keep."""
+"""Reads the transcripts that agents keep."""
 
-import os
 import re
 from collections.abc import Iterator
 from itertools import batched, chain, islice
@@ -10,6 +9,7 @@ from typing import IO, NamedTuple
 import msgspec
 
 from ledger.config import Config
+from ledger.errors import UserError
 from ledger.prices import Pricer
 from ledger.storage.inbox import Inbox
 from ledger.transfer import claude_code, codex
@@ -24,15 +24,9 @@ class Read(NamedTuple):
     bad: tuple[int, ...] = ()  # the numbers of the lines or entries that could not be read
 
 
-def usual_folders() -> list[Path]:
-    home = Path.home()
-    claude = os.environ.get("CLAUDE_CONFIG_DIR", f"{home / '.claude'},{home / '.config/claude'}").split(",")
-    codex_home = Path(os.environ.get("CODEX_HOME", home / ".codex"))
-    return [*(Path(it, "projects") for it in claude), codex_home / "sessions", codex_home / "archived_sessions"]
-
-
 class TranscriptReader:
-    def __init__(self, ledger: Path, config: Config) -> None:
+    def __init__(self, ledger: Path, config: Config, tag: str | None) -> None:
+        self._tag = tag
         self._inbox, self._tables, self._pricer = Inbox(ledger), config.tables(), Pricer(config.prices)
 
     def read(self, file: IO[bytes]) -> Read:
@@ -44,7 +38,9 @@ class TranscriptReader:
         else:
             calls = claude_code.read(decoded(chain(opening, lines), claude_code.Line, bad.append))
         found = 0
-        for rows in batched(rows_of(calls, self._tables, self._pricer), 2000):
+        for rows in batched(rows_of(calls, self._tables, self._pricer, self._tag), 2000):
             self._inbox.append(msgspec.json.Encoder().encode_lines(rows))
             found += len(rows)
+        if not found and opening and bad[: len(opening)] == list(range(1, len(opening) + 1)):
+            raise UserError("not a capture, HAR file, export, ledger or UTF-8 transcript")
         return Read(found, tuple(bad))

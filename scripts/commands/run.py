@@ -21,7 +21,9 @@ from scripts.options import config_option, ledger_option
 @click.option("--tag", default="", help="Record this tag on every row.")
 @click.option("--host", "hosts", multiple=True, help="Decrypt this host too, such as a gateway.")
 @click.option("--web", is_flag=True, help="Watch the calls in mitmweb.")
-@click.option("--ttl", type=click.Choice(["off", "1h", "5m", "auto"]), default="off", help="Rewrite Claude's cache TTL.")
+@click.option(
+    "--ttl", type=click.Choice(["off", "1h", "5m", "auto"]), default="off", help="Rewrite Claude's cache TTL."
+)
 @click.option("--keep-warm", is_flag=True, help="Ping an idle conversation before its cache expires.")
 @click.option("--payloads", type=click.IntRange(0), default=0, metavar="N", help="Keep the text of the last N prompts.")
 @click.option("--otel", is_flag=True, help="Send an OpenTelemetry span for each call.")

@@ -48,7 +48,9 @@ def upstream_trust(folder: Path) -> dict[str, str]:
     path = folder / "upstream.pem"
     path.write_bytes(b"\n".join({_system_roots(), *map(_certificates_in, (*_BUNDLES, *_EXTRAS))}))
     directory = ssl.get_default_verify_paths().capath
-    return {"ssl_verify_upstream_trusted_ca": str(path)} | ({"ssl_verify_upstream_trusted_confdir": directory} if directory else {})
+    return {"ssl_verify_upstream_trusted_ca": str(path)} | (
+        {"ssl_verify_upstream_trusted_confdir": directory} if directory else {}
+    )
 
 
 def child_environment(port: int, our_ca: Path, folder: Path, decrypted: list[str]) -> dict[str, str]:

@@ -23,7 +23,10 @@ class Control:
     def running(self) -> None:
         asyncio.get_running_loop().add_reader(self._line, self._launcher_left)
         port = ctx.master.addons.get("proxyserver").listen_addrs()[0][1]
-        hosts = [*ctx.master.addons.get("cacheprof_options").hosts, *(host for it in providers() for host in it.hosts)]
+        hosts = [
+            *ctx.master.addons.get("cacheprof_options").hosts,
+            *(host for it in providers() for host in it.hosts),
+        ]
         self._tell(port=port, web_url=getattr(ctx.master, "web_url", None), decrypted=hosts)
 
     def done(self) -> None:

@@ -34,7 +34,7 @@ class Proxy:
             # -P: the user's folder may have its own `scripts`. Its own session: Ctrl-C is for the agent.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "scripts.launch.hosted"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
                 start_new_session=True,

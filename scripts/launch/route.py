@@ -1,6 +1,6 @@
 """Behind a corporate proxy, sends a request direct when the user's own settings would have."""
 
-from urllib.request import proxy_bypass_environment
+from urllib.request import proxy_bypass
 
 from mitmproxy import http
 from mitmproxy.connection import Server
@@ -15,7 +15,7 @@ class Route:
         if not isinstance(flow.client_conn.proxy_mode, UpstreamMode):
             return
         proxied = variable(f"{request.scheme.upper()}_PROXY") or variable("ALL_PROXY")
-        if proxied and not proxy_bypass_environment(f"{request.host}:{request.port}", {"no": variable("NO_PROXY")}):
+        if proxied and not proxy_bypass(f"{request.host}:{request.port}"):
             return
         flow.server_conn = Server(address=(request.host, request.port))
         request.headers.pop("proxy-authorization", None)

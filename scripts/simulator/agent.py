@@ -11,7 +11,7 @@ from typing import Protocol
 
 from classifier.values import Headers, Json
 
-_WORDS = "cache ledger request prompt token marker session value index return import class test line file".split()
+_WORDS = ("cache", "ledger", "request", "prompt", "token", "marker", "session", "value", "index", "return", "test")
 
 
 class Line(Protocol):
@@ -79,7 +79,10 @@ class Agent:
         call = f"toolu_{uuid.uuid5(uuid.NAMESPACE_OID, seed).hex[:12]}"
         output = prose(result, seed) if isinstance(result, int) else result
         self.messages += [
-            {"role": "assistant", "content": [{"type": "tool_use", "id": call, "name": name, "input": {"target": "src"}}]},
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_use", "id": call, "name": name, "input": {"target": "src"}}],
+            },
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call, "content": output}]},
         ]
         return self.send()

@@ -26,7 +26,10 @@ def serve(turn: Turn) -> Served:
         "input_tokens": counts.uncached,
         "cache_read_input_tokens": counts.read,
         "cache_creation_input_tokens": counts.write_5m + counts.write_1h,
-        "cache_creation": {"ephemeral_5m_input_tokens": counts.write_5m, "ephemeral_1h_input_tokens": counts.write_1h},
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": counts.write_5m,
+            "ephemeral_1h_input_tokens": counts.write_1h,
+        },
         "output_tokens": output,
     }
     answer = turn.decide(body)
@@ -45,11 +48,19 @@ def serve(turn: Turn) -> Served:
 def _pieces(body: Json) -> Iterator[Piece]:
     blocks = [("", tool) for tool in body.get("tools", []) if not tool.get("defer_loading")]
     blocks += [("", it) for it in _listed(body.get("system", [])) if not it["text"].startswith("x-anthropic-billing")]
-    settings = json.dumps([body.get("tool_choice"), body.get("thinking", {}).get("type"), body.get("output_config", {}).get("effort")])
+    settings = json.dumps(
+        [
+            body.get("tool_choice"),
+            body.get("thinking", {}).get("type"),
+            body.get("output_config", {}).get("effort"),
+        ]
+    )
     blocks += [(it["role"] + settings, block) for it in body["messages"] for block in _listed(it["content"])]
     for index, (context, block) in enumerate(blocks, 1):
         marker = block.get("cache_control") or (index == len(blocks) and body.get("cache_control"))
-        content = block["text"] if block.get("type") == "text" else dict(sorted(without(block, "cache_control").items()))
+        content = (
+            block["text"] if block.get("type") == "text" else dict(sorted(without(block, "cache_control").items()))
+        )
         yield Piece(content, marker.get("ttl", "5m") if marker else None, context)
 
 
@@ -70,7 +81,12 @@ def _validate(body: Json, ttls: list[str]) -> None:
 
 def _block(answer: Answer, number: int) -> Json:
     if answer.tool:
-        return {"type": "tool_use", "id": f"toolu_sim{number:06}", "name": answer.tool, "input": answer.arguments}
+        return {
+            "type": "tool_use",
+            "id": f"toolu_sim{number:06}",
+            "name": answer.tool,
+            "input": answer.arguments,
+        }
     return {"type": "text", "text": answer.text}
 
 
@@ -82,7 +98,10 @@ def _events(message: Json) -> Iterator[Json]:
         empty: Json = {"text": ""}
         deltas = [{"type": "text_delta", "text": word} for word in words(block["text"])]
     else:
-        empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        empty, deltas = (
+            {"input": {}},
+            [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}],
+        )
     yield {"type": "content_block_start", "index": 0, "content_block": block | empty}
     yield from ({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas)
     yield {"type": "content_block_stop", "index": 0}

@@ -31,7 +31,11 @@ def responses(turn: Turn) -> Served:
     answer = turn.decide(body)
     item: Json = {"id": f"item_sim{turn.number:06}", "status": "completed"}
     if answer.tool:
-        call = {"call_id": f"call_sim{turn.number:06}", "name": answer.tool, "arguments": json.dumps(answer.arguments)}
+        call = {
+            "call_id": f"call_sim{turn.number:06}",
+            "name": answer.tool,
+            "arguments": json.dumps(answer.arguments),
+        }
         item |= {"type": "function_call", **call}
     else:
         content = [{"type": "output_text", "text": answer.text, "annotations": []}]
@@ -39,7 +43,13 @@ def responses(turn: Turn) -> Served:
     items = [] if body.get("generate") is False else [item]
     turn.threads[reply_id] = history
     output = turn.output_tokens * len(items)
-    started = {"id": reply_id, "object": "response", "created_at": int(turn.now), "model": body["model"], "output": []}
+    started = {
+        "id": reply_id,
+        "object": "response",
+        "created_at": int(turn.now),
+        "model": body["model"],
+        "output": [],
+    }
     usage = _openai_usage(counts, output, "input_tokens", "output_tokens")
     whole = started | {"status": "completed", "output": items, "usage": usage}
     events: list[Json] = [{"type": "response.created", "response": started | {"status": "in_progress"}}]
@@ -58,13 +68,18 @@ def chat(turn: Turn) -> Served:
     message: Json = {"role": "assistant", "content": answer.text}
     if answer.tool:
         function = {"name": answer.tool, "arguments": json.dumps(answer.arguments)}
-        message["tool_calls"] = [{"index": 0, "id": f"call_sim{turn.number:06}", "type": "function", "function": function}]
+        message["tool_calls"] = [
+            {"index": 0, "id": f"call_sim{turn.number:06}", "type": "function", "function": function}
+        ]
     frame = {"id": f"chatcmpl-sim{turn.number:06}", "created": int(turn.now), "model": body["model"]}
     ending = {"index": 0, "finish_reason": "tool_calls" if answer.tool else "stop"}
     usage = _openai_usage(counts, turn.output_tokens, "prompt_tokens", "completion_tokens")
     whole = frame | {"object": "chat.completion", "choices": [ending | {"message": message}], "usage": usage}
     frame["object"] = "chat.completion.chunk"
-    events = [frame | {"choices": [{"index": 0, "delta": message}]}, frame | {"choices": [ending | {"delta": {}}]}]
+    events: list[Json] = [
+        frame | {"choices": [{"index": 0, "delta": message}]},
+        frame | {"choices": [ending | {"delta": {}}]},
+    ]
     if body.get("stream_options", {}).get("include_usage"):
         events.append(frame | {"choices": [], "usage": usage})
     return Served(body["model"], counts, turn.output_tokens, whole, events if body.get("stream") else None)
@@ -73,7 +88,9 @@ def chat(turn: Turn) -> Served:
 def gemini(turn: Turn) -> Served:
     body, model = turn.body, re.findall(r"models/([^:]+)", turn.path)[0]
     tools = [function for tool in body.get("tools", []) for function in tool.get("functionDeclarations", [])]
-    parts = [part for content in (body.get("systemInstruction", {}), *body["contents"]) for part in content.get("parts", [])]
+    parts = [
+        part for content in (body.get("systemInstruction", {}), *body["contents"]) for part in content.get("parts", [])
+    ]
     counts = _read(turn, model, [Piece(part) for part in (*tools, *parts)])
     answer = turn.decide(body)
     part = {"functionCall": {"name": answer.tool, "args": answer.arguments}} if answer.tool else {"text": answer.text}

@@ -45,7 +45,17 @@ class Provider:
         account = headers.get("x-api-key") or headers.get("authorization", "")
         now = float(headers.get(CLOCK_HEADER, time.time()))
         with self._lock:
-            turn = Turn(len(self.served), now, path, body, account, self.output_tokens, self.cache, self._threads, self.decide)
+            turn = Turn(
+                len(self.served),
+                now,
+                path,
+                body,
+                account,
+                self.output_tokens,
+                self.cache,
+                self._threads,
+                self.decide,
+            )
             served = dialect(turn)
             self.served.append(served)
             self.bill += served.counts.cost(served.model, served.output_tokens)

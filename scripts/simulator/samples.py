@@ -10,7 +10,11 @@ from scripts.simulator.story import simulated
 
 
 def _small_agent(line: Line) -> Agent:
-    return Agent(line, tools=[tool(name, 150) for name in ("Agent", "Edit", "Read", "Bash")], system=[prose(2000, "rules")])
+    return Agent(
+        line,
+        tools=[tool(name, 150) for name in ("Agent", "Edit", "Read", "Bash")],
+        system=[prose(2000, "rules")],
+    )
 
 
 def healthy(line: Line) -> None:
@@ -33,7 +37,10 @@ def misses(line: Line) -> None:
 
 def main(destination: Path) -> None:
     for script in (healthy, misses):
-        options = {"save_stream_file": str(destination / f"{script.__name__}.mitm"), "save_stream_filter": "~u /v1/"}
+        options = {
+            "save_stream_file": str(destination / f"{script.__name__}.mitm"),
+            "save_stream_filter": "~u /v1/",
+        }
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             with simulated(folder, folder / "ledger.duckdb", Provider(), **options) as line:

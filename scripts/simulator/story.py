@@ -1,5 +1,6 @@
 """An afternoon's work with the misses that real sessions have, played through the real proxy."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -55,10 +56,15 @@ def afternoon(line: Line) -> None:
 
 
 @contextmanager
-def simulated(folder: Path, ledger: Path, provider: Provider, **options: str) -> Iterator[Line]:
+def simulated(folder: Path, ledger: Path, provider: Provider, **options: object) -> Iterator[Line]:
     """A line to the provider through a real proxy. When it closes, every row is in the ledger."""
     scripts = [Path(__file__).with_name("clock.py"), PROFILER]
-    settings = {"confdir": str(folder), "cacheprof_ledger": str(ledger), "cacheprof_project": "shop"} | options
+    settings: dict[str, object] = {
+        "confdir": str(folder),
+        "cacheprof_ledger": str(ledger),
+        "cacheprof_project": "shop",
+    }
+    settings |= {"cacheprof_config": os.devnull} | options  # the user's own prices and levers stay out of it
     with (
         serving(provider) as server,
         Proxy(settings, scripts) as proxy,

@@ -86,6 +86,8 @@ CREATE TABLE prompts (
         "position" INTEGER, path VARCHAR, section VARCHAR, role VARCHAR, type VARCHAR, name VARCHAR,
         size INTEGER, digest UBIGINT
     )[],
+    blocks_read INTEGER,
+    marked STRUCT(block INTEGER, ttl VARCHAR)[],
     fill STRUCT(part VARCHAR, name VARCHAR, read_tokens BIGINT, fresh_tokens BIGINT)[],
     tools_called VARCHAR[]
 );

@@ -1,4 +1,4 @@
-"""The ledger's vocabulary: why a call was made, and how each kind relates to a conversation."""
+"""The names of the kinds of call and the causes of a miss, and how they group."""
 
 from typing import Literal
 
@@ -32,6 +32,23 @@ ASKED_FOR = ("main", "side_question")  # the user typed something to get them
 UNBILLED = ("token_count", "connectivity")
 
 EXPECTED = ("cold_start", "compacted", "rewound")  # rebuilds of the cache that waste nothing
+MISS_CAUSES = (
+    *EXPECTED,
+    "ttl_expired",
+    "model_changed",
+    "params_changed",
+    "account_changed",
+    "cache_key_changed",
+    "tools_changed",
+    "system_changed",
+    "history_changed",
+    "breakpoints_missing",
+    "breakpoint_stuck",
+    "lookback_overflow",
+    "too_early",
+    "below_minimum",
+    "unexplained",
+)
 
 
 def family(kind: str) -> str:

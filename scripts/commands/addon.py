@@ -1,0 +1,9 @@
+import click
+
+from scripts.launch.proxy import PROFILER
+
+
+@click.command()
+def command() -> None:
+    """Print the addon's path, for mitmdump -s."""
+    click.echo(PROFILER)

@@ -1,0 +1,31 @@
+import getpass
+import socket
+from pathlib import Path
+
+import click
+
+from ledger.filters import Filters
+from ledger.findings.calls import open_calls
+from ledger.transfer.parquet import export
+from ledger.wording import plural
+from scripts.formats import print_json
+from scripts.options import json_option, selection_options
+from scripts.terminal import show, show_nothing
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@selection_options
+@click.option("--user", "label", metavar="LABEL", help="Whose rows these are. Default: user@machine.")
+@json_option
+def command(folder: Path, ledger: Path, filters: Filters, label: str | None, as_json: bool) -> None:
+    """Write the calls as Parquet, one folder a day."""
+    label = label or f"{getpass.getuser()}@{socket.gethostname()}"
+    with open_calls(ledger, filters) as calls:
+        written = export(calls, folder, label) if calls else None
+    if as_json:
+        print_json({"exported": written or 0, "user_label": label})
+    elif written is None:
+        show_nothing(filters)
+    else:
+        show(f"Added {plural(written, 'call')} to {folder} as {label}.")

@@ -1,0 +1,102 @@
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ledger.errors import UserError
+from ledger.storage import store
+from ledger.wording import plural, safe
+from scripts.formats import print_json
+from scripts.importing import sources
+from scripts.options import config_option, json_option, ledger_option
+
+if TYPE_CHECKING:
+    from scripts.importing.importer import Outcome
+
+_BAD_SHOWN = 5
+_COUNT = "SELECT count(*) FROM requests"
+
+
+@click.command()
+@click.argument("paths", nargs=-1)
+@ledger_option
+@config_option
+@click.option("--tag", help="Record this tag on the calls of captures, HAR files and transcripts.")
+@click.option("--again", is_flag=True, help="Also read files that have not changed since the last import.")
+@json_option
+def command(
+    paths: tuple[str, ...], ledger: Path, config: str | None, tag: str | None, again: bool, as_json: bool
+) -> None:
+    """Read transcripts, captures, HAR files, exports or other ledgers.
+
+    With no path, it finds the transcripts of Claude Code and Codex.
+    """
+    usual = sources.usual_folders()
+    files = [path for path in sources.expand(paths or [it for it in usual if it.is_dir()]) if path != ledger]
+    if not files:
+        raise UserError(f"Found nothing to import in {', '.join(map(str, paths or usual))}.")
+    signatures = {path: sources.signature(path) for path in files}
+    with store.reading(ledger) as db:
+        [(before,)] = db.sql(_COUNT).fetchall()
+        known = set() if again else {it for (it,) in db.table("imported_files").fetchall()}
+    # Another ledger may have rows waiting in its inbox, which its own size does not show.
+    fresh = [path for path in files if signatures[path] not in known or path.suffix == ".duckdb"]
+    outcomes = _read(fresh, ledger, config, tag) if fresh else []
+    added = _settle(ledger, [signatures[it.path] for it in outcomes if not it.error]) - before if fresh else 0
+    problems = [
+        {"path": it.path, "error": it.error, "bad_lines": it.read.bad} for it in outcomes if it.error or it.read.bad
+    ]
+    if as_json:
+        print_json(
+            {
+                "added": added,
+                "files": len(fresh),
+                "unchanged_files": len(files) - len(fresh),
+                "problems": problems,
+            }
+        )
+    else:
+        _tell(outcomes, added, len(files) - len(fresh))
+    sys.exit(2 if any(it.error for it in outcomes) else 0)
+
+
+def _read(files: list[Path], ledger: Path, config: str | None, tag: str | None) -> "list[Outcome]":
+    from ledger.config import load_config  # none of this is needed when nothing is new
+    from ledger.row import Labels
+    from scripts.importing.importer import import_files
+
+    load_config(config)  # a mistake in it is reported once, before any file
+    reading = import_files(files, ledger, config, Labels(tag=tag))
+    with click.progressbar(
+        reading, len(files), "Importing", hidden=not sys.stderr.isatty(), show_pos=True, file=sys.stderr
+    ) as bar:
+        return list(bar)
+
+
+def _settle(ledger: Path, signatures: list[str]) -> int:
+    """Moves the rows in and counts them. If the ledger is held they wait in its inbox, where we still see them."""
+    with suppress(store.LedgerBusy), store.writing(ledger, patience=2) as db:
+        db.execute("INSERT INTO imported_files SELECT unnest($1::VARCHAR[]) EXCEPT FROM imported_files", [signatures])
+    with store.reading(ledger) as db:
+        return int(db.sql(_COUNT).fetchall()[0][0])
+
+
+def _tell(outcomes: "list[Outcome]", added: int, unchanged: int) -> None:
+    for it in outcomes:
+        if it.error:
+            click.echo(safe(f"{it.path}: {it.error}"), err=True)
+        if bad := it.read.bad:
+            numbers = ", ".join(map(str, bad[:_BAD_SHOWN])) + ", …" * (len(bad) > _BAD_SHOWN)
+            click.echo(
+                safe(f"{it.path}: skipped {len(bad):,} that could not be read, at line or entry {numbers}"),
+                err=True,
+            )
+    repeated = sum(it.read.calls for it in outcomes) - added
+    notes = [f"{repeated:,} already known"] * (repeated > 0) + [f"{plural(unchanged, 'file')} unchanged"] * bool(
+        unchanged
+    )
+    click.echo(
+        f"Added {plural(added, 'call')} from {plural(len(outcomes), 'file')}{''.join(f'; {note}' for note in notes)}."
+    )

@@ -1,0 +1,132 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from rich.console import RenderableType
+
+from ledger.config import load_config
+from ledger.filters import Filters
+from ledger.findings import context, policies
+from ledger.findings.calls import Record, open_calls
+from ledger.wording import POLICY_LABELS, dollars, percent, plural, tokens
+from scripts.formats import print_json
+from scripts.options import config_option, json_option, selection_options
+from scripts.terminal import Cell, bar, line, show, show_nothing, table, text
+
+
+@click.command()
+@selection_options
+@config_option
+@click.option(
+    "--remove",
+    type=click.IntRange(1),
+    metavar="TOKENS",
+    help="Price removing this much from a cached prefix.",
+)
+@click.option("--tail", type=click.IntRange(0), metavar="TOKENS", help="With --remove: what is cached after the edit.")
+@click.option(
+    "--turns", type=click.IntRange(1), default=20, show_default=True, help="With --remove: the turns to come."
+)
+@json_option
+def command(
+    ledger: Path,
+    filters: Filters,
+    config: str | None,
+    remove: int | None,
+    tail: int | None,
+    turns: int,
+    as_json: bool,
+) -> None:
+    """Replay your calls under other cache policies."""
+    if (remove is None) != (tail is None):
+        raise click.UsageError("--remove and --tail go together.")
+    max_pings = load_config(config).keep_warm.max_pings
+    with open_calls(ledger, filters) as calls:
+        result = policies.replay(calls, max_pings) | policies.pauses(calls)
+        result["shaping_savings"] = context.composition(calls)["shaping_savings"]
+        result["edit"] = policies.price_edit(calls, remove, tail or 0, turns) if remove else None
+        result["unpriced_requests"] = calls.row("SELECT count(uncached_tokens) - count(cost_usd) AS n FROM calls")["n"]
+        has_calls = bool(calls)
+    if as_json:
+        print_json(result)
+    elif not has_calls:
+        show_nothing(filters)
+    elif not result["requests"]:
+        show("None of these calls has a price, so there is nothing to replay. `cacheprof report` says why.")
+    else:
+        show(
+            *_edit(result["edit"])
+            if result["edit"]
+            else (*_policies(result), *_pauses(result), *_recommendation(result))
+        )
+
+
+def _policies(result: Record) -> Iterator[RenderableType]:
+    actual, costs = result["actual_usd"], result["policies"]
+    dearest = max(actual, *costs.values()) or 1
+    rows: list[list[Cell]] = [
+        [text("what you paid", "bold"), text(dollars(actual), "bold"), "", bar(actual / dearest, 20)]
+    ]
+    for name, cost in costs.items():
+        change = "" if abs(cost - actual) < 0.00005 else "+" * (cost > actual) + dollars(cost - actual)
+        rows.append(
+            [
+                POLICY_LABELS[name],
+                dollars(cost),
+                text(change, "red" if cost > actual else "green"),
+                bar(cost / dearest, 20),
+            ]
+        )
+    yield table(["policy (estimate)", ">cost", ">change", ""], rows)
+    yield ""
+    error = f"within {result['replay_error'] or 0:.1%} of the bill"
+    yield text(f"Replaying your own policy gives {dollars(result['replayed_usd'])}, {error}.", "dim")
+    if fixed := result["requests"] - result["tunable_requests"]:
+        yield text(f"No TTL applies to {plural(fixed, 'call')}, which cost the same under each.", "dim")
+    if result["unpriced_requests"]:
+        yield text(f"Left out for want of a price: {plural(result['unpriced_requests'], 'call')}.", "dim")
+
+
+def _pauses(result: Record) -> Iterator[RenderableType]:
+    most = max(gap["requests"] for gap in result["idle_gaps"]) or 1
+    yield ""
+    yield table(
+        ["idle gap", ">calls", ">tokens at stake", ""],
+        (
+            [it["gap"], f"{it['requests']:,}", tokens(it["tokens"]), bar(it["requests"] / most, 20)]
+            for it in result["idle_gaps"]
+        ),
+    )
+    if result["break_even_share"] is not None:
+        yield ""
+        yield (
+            f"Pauses of 5 to 60 minutes put {percent(result['pause_share'] or 0)} of your cache writes at stake. "
+            f"The 1h TTL pays above {result['break_even_share']:.1%}."
+        )
+
+
+def _recommendation(result: Record) -> Iterator[RenderableType]:
+    savings = [f"{lever} {dollars(usd)}" for lever, usd in result["shaping_savings"].items() if usd >= 0.005]
+    if savings:
+        yield f"Shaping would save about: {', '.join(savings)}."
+    yield ""
+    if best := result["recommendation"]:
+        yield line(
+            text(f"Use {POLICY_LABELS[best['policy']]}", "bold green"),
+            f" and save {dollars(best['saving_usd'])}.",
+        )
+        yield best["setting"]
+    else:
+        yield line(text("Keep your cache policy.", "bold green"), " No other saves enough to matter.")
+
+
+def _edit(edit: Record) -> Iterator[RenderableType]:
+    net = edit["net_saving_usd"]
+    yield f"On {edit['model']}, reads saved over {plural(edit['turns'], 'turn')}: {dollars(edit['reads_saved_usd'])}"
+    yield f"The tail, written again once: {dollars(edit['rewrite_usd'])}"
+    yield text(
+        f"The edit {'saves' if net > 0 else 'loses'} {dollars(abs(net))}.",
+        "bold green" if net > 0 else "bold red",
+    )
+    if edit["break_even_turns"]:
+        yield f"It breaks even after {plural(edit['break_even_turns'], 'turn')}."

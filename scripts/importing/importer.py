@@ -1,0 +1,110 @@
+"""Reads files into the ledger, each through the pipeline that live traffic takes."""
+
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import IO, BinaryIO, NamedTuple, cast
+
+from classifier.sockets import SocketEvent
+from classifier.values import Exchange
+from ledger.config import load_config
+from ledger.errors import UserError
+from ledger.recording.recorder import Recorder
+from ledger.row import Labels
+from ledger.storage import store
+from ledger.transfer import har, parquet
+from ledger.transfer.transcripts import Read, TranscriptReader
+from scripts.importing.sources import Format, format_of, open_source
+
+_PARALLEL_BYTES = 32 * 2**20  # below this, starting more processes costs more than it saves
+_DAMAGED = (UserError, OSError, EOFError, lzma.LZMAError, zlib.error)
+
+
+class Outcome(NamedTuple):
+    path: Path
+    read: Read = Read()
+    error: str | None = None
+
+
+def import_files(files: list[Path], ledger: Path, config: str | None, labels: Labels) -> Iterator[Outcome]:
+    """A file that cannot be read is reported, and the others still load."""
+    by_format: dict[Format, list[Path]] = {}
+    for path in files:
+        try:
+            by_format.setdefault(format_of(path), []).append(path)
+        except _DAMAGED as error:
+            yield Outcome(path, error=str(error))
+    yield from _transcripts(by_format.get("transcript", []), partial(_transcript, ledger, config, labels.tag))
+    if traffic := [(path, kind) for kind in ("capture", "har") for path in by_format.get(kind, [])]:
+        recorder = Recorder(ledger, load_config(config), labels)
+        for path, kind in traffic:
+            yield _traffic(path, _capture if kind == "capture" else har.read, recorder)
+        recorder.close()
+        if recorder.inbox.held:
+            raise UserError(f"Could not write to the inbox of {ledger}.")
+    if tables := [(path, kind) for kind in ("parquet", "ledger") for path in by_format.get(kind, [])]:
+        with store.writing(ledger) as db:
+            for path, kind in tables:
+                try:
+                    yield Outcome(
+                        path,
+                        Read((parquet.import_ledger if kind == "ledger" else parquet.import_parquet)(db, path)),
+                    )
+                except UserError as error:
+                    yield Outcome(path, error=str(error))
+
+
+def _transcripts(files: list[Path], read: Callable[[Path], Outcome]) -> Iterator[Outcome]:
+    if len(files) < 2 or sum(path.stat().st_size for path in files) < _PARALLEL_BYTES:
+        yield from map(read, files)
+        return
+    with ProcessPoolExecutor(min(8, os.cpu_count() or 1), get_context("spawn")) as pool:
+        yield from pool.map(read, files, chunksize=max(1, len(files) // 200))
+
+
+@cache
+def _reader(ledger: Path, config: str | None, tag: str | None) -> TranscriptReader:
+    return TranscriptReader(ledger, load_config(config), tag)
+
+
+def _transcript(ledger: Path, config: str | None, tag: str | None, path: Path) -> Outcome:
+    try:
+        with open_source(path) as file:
+            return Outcome(path, _reader(ledger, config, tag).read(file))
+    except _DAMAGED as error:
+        return Outcome(path, error=str(error))
+
+
+type _Messages = Callable[[IO[bytes], Callable[[int], None]], Iterable[Exchange | SocketEvent]]
+
+
+def _traffic(path: Path, messages: _Messages, recorder: Recorder) -> Outcome:
+    calls, error = 0, None
+    bad: list[int] = []
+    try:
+        with open_source(path) as file:
+            for number, message in enumerate(messages(file, bad.append), 1):
+                calls += len(list(recorder.record(message)))
+                if number % 1000 == 0:
+                    recorder.save()
+    except _DAMAGED as problem:
+        error = str(problem)
+    return Outcome(path, Read(calls, tuple(bad)), error)
+
+
+def _capture(file: IO[bytes], _: Callable[[int], None]) -> Iterator[Exchange | SocketEvent]:
+    from mitmproxy import exceptions, http, io  # slow to import, and transcripts do not need it
+
+    from addons.flows import messages_of
+
+    try:
+        for flow in io.FlowReader(cast(BinaryIO, file)).stream():
+            if isinstance(flow, http.HTTPFlow):
+                yield from messages_of(flow)
+    except (exceptions.FlowReadException, ValueError, TypeError, KeyError, AssertionError) as error:
+        raise UserError("the capture is cut short or corrupt; the flows before that point were read") from error

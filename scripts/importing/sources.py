@@ -1,0 +1,69 @@
+"""Expands files, folders and globs, and tells what each file is."""
+
+import glob
+import gzip
+import lzma
+import os
+import re
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
+from pathlib import Path
+from typing import IO, Literal, cast
+
+from ledger.errors import UserError
+
+type Format = Literal["capture", "har", "transcript", "parquet", "ledger"]
+
+_IN_FOLDERS = re.compile(r"\.(jsonl|jsonl\.record|mitm|flows?|har)(\.gz|\.xz)?$|\.(parquet|duckdb)$", re.IGNORECASE)
+_SIGNATURES: dict[bytes, Format] = {rb"PAR1": "parquet", rb".{8}DUCK": "ledger", rb"\d+:\d+:": "capture"}
+
+
+def usual_folders() -> list[Path]:
+    home = Path.home()
+    claude = os.environ.get("CLAUDE_CONFIG_DIR", f"{home / '.claude'},{home / '.config/claude'}").split(",")
+    codex_home = Path(os.environ.get("CODEX_HOME", home / ".codex"))
+    return [
+        *(Path(it, "projects") for it in claude),
+        codex_home / "sessions",
+        codex_home / "archived_sessions",
+    ]
+
+
+def expand(names: Sequence[str | Path]) -> list[Path]:
+    """Oldest first, so that a conversation is read in the order in which it happened."""
+    found: set[Path] = set()
+    for name in names:
+        given = Path(name).expanduser()
+        paths = [given] if given.exists() else [Path(it) for it in glob.glob(str(given), recursive=True)]  # noqa: PTH207
+        if not paths:
+            raise UserError(f"No file or folder matches {name}.")
+        for path in paths:
+            found.update(_inside(path.resolve()) if path.is_dir() else [path.resolve()])
+    return sorted(found, key=lambda path: (path.stat().st_mtime, path))
+
+
+def _inside(folder: Path) -> Iterator[Path]:
+    for parent, children, files in folder.walk():
+        children[:] = [name for name in children if not name.endswith(".state")]  # a ledger's own
+        yield from (path for name in files if _IN_FOLDERS.search(name) and (path := parent / name).is_file())
+
+
+def signature(path: Path) -> str:
+    status = path.stat()
+    return blake2b(f"{path.as_uri()} {status.st_size} {status.st_mtime_ns}".encode(), digest_size=12).hexdigest()
+
+
+def open_source(path: Path) -> IO[bytes]:
+    if path.suffix == ".xz":
+        return cast(IO[bytes], lzma.open(path))
+    return cast(IO[bytes], gzip.open(path)) if path.suffix == ".gz" else path.open("rb", buffering=2**20)
+
+
+def format_of(path: Path) -> Format:
+    with open_source(path) as file:
+        opening = file.read(64)
+    for pattern, kind in _SIGNATURES.items():
+        if re.match(pattern, opening, re.DOTALL):
+            return kind
+    is_har = ".har" in path.name.lower() or re.match(rb'[^{]{0,8}\{\s*"log"', opening)
+    return "har" if is_har else "transcript"

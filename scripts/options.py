@@ -1,0 +1,73 @@
+"""The options that commands share."""
+
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from functools import wraps
+from typing import Any
+
+import click
+
+from ledger.filters import Filters
+from ledger.storage.paths import ledger_path
+
+type Handler = Callable[..., None]
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+ledger_option = click.option(
+    "--ledger",
+    metavar="PATH",
+    callback=lambda ctx, param, value: ledger_path(value),
+    help="The ledger. Default: in your data folder.",
+)
+config_option = click.option("--config", metavar="FILE", help="A YAML file of hosts, prices, rules and levers.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+
+
+class Number(click.FloatRange):
+    """A range that also refuses NaN, against which every limit would pass."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return self.fail(f"{value} is not a number.", param, ctx) if math.isnan(number) else number
+
+
+def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> datetime | None:
+    if value is None:
+        return None
+    try:
+        return _local_time(value.strip(), is_end=param.name == "until").astimezone(UTC).replace(tzinfo=None)
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"{value!r} is not like 2027-01-31, 2027-01-31T14:30, 7d, 12h or today.") from None
+
+
+def _local_time(value: str, is_end: bool) -> datetime:
+    if ago := re.fullmatch(r"(\d+) ?([mhdw])", value):
+        return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+    days = {"today": date.today(), "yesterday": date.today() - timedelta(1)}
+    with suppress(ValueError):
+        day = days.get(value.lower()) or date.fromisoformat(value)
+        return datetime.combine(day + timedelta(is_end), time())  # a date means the whole of that day
+    return datetime.fromisoformat(value)
+
+
+def selection_options(handler: Handler) -> Handler:
+    """Adds --ledger and the filters, and passes them on as `ledger` and `filters`."""
+
+    @ledger_option
+    @click.option("--since", callback=_moment, metavar="WHEN", help="From a date, a time, or an age such as 7d.")
+    @click.option("--until", callback=_moment, metavar="WHEN", help="Up to a time, or to the end of a date.")
+    @click.option("--session", metavar="ID", help="Only this session. The start of its id is enough.")
+    @click.option("--project", metavar="NAME", help="Only this project.")
+    @click.option("--harness", metavar="NAME", help="Only this agent, such as claude-code.")
+    @click.option("--tag", metavar="NAME", help="Only this tag.")
+    @wraps(handler)
+    def with_filters(**options: Any) -> None:
+        filters = Filters(*(options.pop(name) for name in Filters._fields))
+        handler(filters=filters, **options)
+
+    return with_filters
