@@ -7,7 +7,7 @@ from mitmproxy import ctx, exceptions
 from mitmproxy.addonmanager import Loader
 
 from classifier.tables import Tables
-from ledger.config import Config, host_of, load_config
+from ledger.config import DEFAULTS, host_of, load_config
 from ledger.errors import UserError
 from ledger.recording.faults import Faults
 from ledger.storage.paths import ledger_path
@@ -17,7 +17,7 @@ class Options:
     name = "cacheprof_options"
 
     def __init__(self) -> None:
-        self.config = Config()
+        self.config = DEFAULTS
         self.hosts: tuple[str, ...] = ()
         self.faults = Faults()
         self._tables: Tables | None = None

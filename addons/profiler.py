@@ -23,11 +23,11 @@ def stack() -> list[object]:
         Shape(options),
         Ttl(options),
         Tap(),
-        record,
         KeepWarm(options, record),
         Annotate(record),
         CallViews(),
         LiveLine(record),
+        record,  # last, so that it sees what the others did and who wants its rows
     ]
 
 

@@ -109,6 +109,7 @@ class Record:
             labels=Labels(**{label: getattr(ctx.options, f"cacheprof_{label}") or None for label in _LABELS}),
             payloads=ctx.options.cacheprof_payloads,
             otel=ctx.options.cacheprof_otel,
+            sends_rows=bool(self.listeners),
         )
 
     def _worker(self) -> Handoff:
@@ -124,10 +125,9 @@ class Record:
             self._deliver()
 
     def _receive(self, row: Row) -> None:
-        if self.listeners:
-            self._rows.append(row)
-            with suppress(RuntimeError):  # the loop has closed
-                ctx.master.event_loop.call_soon_threadsafe(self._deliver)
+        self._rows.append(row)
+        with suppress(RuntimeError):  # the loop has closed
+            ctx.master.event_loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         while self._rows:

@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -32,30 +32,28 @@ def parse(data: bytes) -> Any:
         raise Unreadable("not valid JSON") from error
 
 
-def events(body: bytes) -> Iterator[Json]:
+def events(body: bytes) -> Iterable[Json]:
     """The whole events of a reply, streamed or not. What a cut left incomplete is skipped."""
     match = _FIRST_BYTE.match(body)
     framing = _FRAMINGS.get(match[1] if match else b"", _server_sent_events)
     return framing(body)
 
 
-def _document(data: bytes) -> Iterator[Json]:
-    with suppress(Unreadable):
-        yield obj(parse(data))
+def _document(data: bytes) -> list[Json]:
+    try:
+        return [obj(parse(data))]
+    except Unreadable:
+        return [{END_OF_STREAM: True}] if data.strip() == b"[DONE]" else []
 
 
 def _server_sent_events(body: bytes) -> Iterator[Json]:
     data: list[bytes] = []
     for line in (*body.splitlines(), b""):  # as bytes: text would also split on U+2028
-        if line.startswith(b"data:"):
+        if line[:5] == b"data:":
             data.append(line[5:])
         elif data and not line:
-            payload = b"\n".join(data)
+            yield from _document(b"\n".join(data))
             data.clear()
-            if payload.strip() == b"[DONE]":
-                yield {END_OF_STREAM: True}
-            else:
-                yield from _document(payload)
 
 
 def _json_array(body: bytes) -> Iterator[Json]:
@@ -91,4 +89,8 @@ def _aws_frame(headers: Json, payload: bytes) -> Iterator[Json]:
             yield {text(headers.get(":event-type")): event}
 
 
-_FRAMINGS = {b"{": _document, b"[": _json_array, b"\0": _aws_event_stream}
+_FRAMINGS: dict[bytes, Callable[[bytes], Iterable[Json]]] = {
+    b"{": _document,
+    b"[": _json_array,
+    b"\0": _aws_event_stream,
+}

@@ -29,13 +29,13 @@ class Signals:
     """The texts that a rule can match, each worked out when first asked for."""
 
     def __init__(self, path: str, headers: Headers, request: Request) -> None:
-        self._headers, self._request = headers, request
-        self._known: dict[str, Sequence[str]] = {"path": [path]}
+        self._path, self._headers, self._request = path, headers, request
+        self._known: dict[str, Sequence[str]] = {}
 
     def hold(self, condition: Condition) -> bool:
         for signal, pattern in condition.items():
-            found = any(map(pattern.search, self._texts(signal.removeprefix("not "))))
-            if found == signal.startswith("not "):
+            texts = self._texts(signal)
+            if (bool(texts) and any(map(pattern.search, texts))) == (signal[:4] == "not "):
                 return False
         return True
 
@@ -53,16 +53,18 @@ class Signals:
 
     def _texts(self, signal: str) -> Sequence[str]:
         if signal not in self._known:
-            self._known[signal] = self._find(signal)
+            self._known[signal] = self._find(signal.removeprefix("not "))
         return self._known[signal]
 
     def _find(self, signal: str) -> Sequence[str]:
         request = self._request
         match signal.split("."):
             case ["header", header, *keys]:
-                return _descend(self._headers.get(header.lower()), keys)
-            case ["body", *keys]:
-                return _descend(request.body, keys)
+                return _descend(self._headers[header.lower()], keys) if header.lower() in self._headers else ()
+            case ["body", field, *keys]:
+                return _descend(request.body[field], keys) if field in request.body else ()
+            case ["path"]:
+                return [self._path]
             case ["system"]:
                 system = [part for part in request.parts if part.section == "system"]
                 return ([request.attribution] if request.attribution else []) + _text_of(system)

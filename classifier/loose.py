@@ -22,7 +22,7 @@ def text(value: Any) -> str:
 
 def name(value: Any) -> str | None:
     """An identifier, cut short so that a hostile one cannot bloat the ledger."""
-    return text(value)[:MAX_NAME] or None
+    return value[:MAX_NAME] if value and type(value) is str else None
 
 
 def count(value: Any) -> int | None:

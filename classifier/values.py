@@ -150,6 +150,6 @@ class Reply(Struct, kw_only=True):
 
     @property
     def usage(self) -> Usage | None:
-        if not self.charges:
-            return None
+        if len(self.charges) < 2:
+            return self.charges[0].usage if self.charges else None
         return sum((charge.usage for charge in self.charges[1:]), self.charges[0].usage)

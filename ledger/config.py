@@ -60,11 +60,15 @@ class Config(Row):
         return Tables(self.harnesses, self.rules, self.caches)
 
 
+# Not validated: building the validators would be a noticeable part of the proxy's start.
+DEFAULTS = Config.model_construct(keep_warm=KeepWarm.model_construct(), shape=Shape.model_construct())
+
+
 def load_config(given: str | Path | None = None) -> Config:
     chosen = given or os.environ.get("CACHEPROF_CONFIG")
     path = Path(chosen).expanduser() if chosen else platformdirs.user_config_path("cacheprof") / "config.yaml"
     if not chosen and not path.exists():
-        return Config()
+        return DEFAULTS
     try:
         with path.open("rb") as file:
             source = file.read(MAX_CONFIG_BYTES + 1)

@@ -96,5 +96,6 @@ def _renew(entry: Trace, reader: Trace) -> None:
 
 def _dropped_features(pair: Pair) -> list[str]:
     before, after = pair.before, pair.after
-    shortened = before.kind == after.kind and bool(after.markers) and after.ttl_seconds < before.ttl_seconds
-    return pair.dropped_betas + [f"the {duration(before.ttl_seconds)} TTL"] * shortened
+    if before.kind == after.kind and after.markers and after.ttl_seconds < before.ttl_seconds:
+        return [*pair.dropped_betas, f"the {duration(before.ttl_seconds)} TTL"]
+    return pair.dropped_betas if before.betas != after.betas else []

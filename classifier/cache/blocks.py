@@ -14,12 +14,13 @@ from classifier.rewrites.trimming import trimmable_bytes
 from classifier.values import Part, PartType, Role, Section
 
 MAX_PARTS = 100_000
-_RECENT_BYTES = 8 * 2**20
+_RECENT_BYTES = 6 * 2**20
 _LARGEST_KEPT = 2**20
 _ENTRY_OVERHEAD = 300
 # An image costs about 1,500 tokens however long its base64 is.
 _MEDIA_BYTES = 6000
-_MEDIA = re.compile(rb'(?:"data":"|"bytes":"|;base64,)[A-Za-z0-9+/=]{%d,}+' % _MEDIA_BYTES)
+_MEDIA_OPENINGS = (b'"data":"', b'"bytes":"', b";base64,")
+_MEDIA = re.compile(rb"(?:%s)[A-Za-z0-9+/=]{%d,}+" % (b"|".join(_MEDIA_OPENINGS), _MEDIA_BYTES))
 
 
 class Block(Struct, frozen=True, array_like=True, gc=False):
@@ -54,9 +55,8 @@ class Fingerprinter:
             self._older, self._newer, self._newer_bytes = self._newer, {}, 0
         blocks = []
         for part in parts:
-            encoded = canonical(part.content)
-            digest = xxh3_64_intdigest(encoded, self._seeds[part.role])
-            block = (self._newer.get(digest) or self._keep(part, digest, encoded))[0]
+            digest = xxh3_64_intdigest(_hashable(part.content), self._seeds[part.role])
+            block = (self._newer.get(digest) or self._keep(part, digest))[0]
             if block.path != part.path or block.section != part.section:
                 block = replace(block, path=part.path, section=part.section)
             blocks.append(block)
@@ -76,10 +76,11 @@ class Fingerprinter:
             for lines in [text.encode().split(b"\n")]
         )
 
-    def _keep(self, part: Part, digest: int, encoded: bytes) -> tuple[Block, bytes]:
+    def _keep(self, part: Part, digest: int) -> tuple[Block, bytes]:
         entry = self._older.get(digest)
         if entry is None:
-            size = len(encoded) - sum(m.end() - m.start() - _MEDIA_BYTES for m in _MEDIA.finditer(encoded))
+            encoded = canonical(part.content)
+            size = _weight(encoded)
             cuttable, noise = trimmable_bytes(part.content) if part.type == "tool_result" else (0, 0)
             lines = () if part.section == "messages" else self.line_hashes(part.content)
             block = Block(
@@ -89,6 +90,20 @@ class Fingerprinter:
         self._newer[digest] = entry
         self._newer_bytes += len(entry[1]) + _ENTRY_OVERHEAD
         return entry
+
+
+def _weight(encoded: bytes) -> int:
+    if len(encoded) < _MEDIA_BYTES or not any(map(encoded.__contains__, _MEDIA_OPENINGS)):
+        return len(encoded)
+    return len(encoded) - sum(match.end() - match.start() - _MEDIA_BYTES for match in _MEDIA.finditer(encoded))
+
+
+def _hashable(content: Any) -> bytes:
+    """As distinct as `canonical`, and much quicker for long text, since MessagePack escapes nothing."""
+    try:
+        return msgspec.msgpack.encode(sorted(content.items()) if type(content) is dict else content)
+    except OverflowError:  # an integer beyond 64 bits
+        return canonical(content)
 
 
 def canonical(content: Any) -> bytes:

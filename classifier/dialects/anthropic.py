@@ -68,8 +68,9 @@ def _read_system(prompt: PromptBuilder, system: Any) -> str | None:
 def _read_content(prompt: PromptBuilder, path: str, section: Section, role: Role, content: Any) -> None:
     if type(content) is str:
         prompt.add(path, section, role, "text", content)
-    for index, block in enumerate(items(content)):
-        _read_block(prompt, f"{path}[{index}]", section, role, block)
+    elif type(content) is list:
+        for index, block in enumerate(content):
+            _read_block(prompt, f"{path}[{index}]", section, role, block)
 
 
 def _read_block(prompt: PromptBuilder, path: str, section: Section, role: Role, block: Any) -> None:
@@ -82,7 +83,7 @@ def _read_block(prompt: PromptBuilder, path: str, section: Section, role: Role, 
     elif kind == "tool_result":
         prompt.add(path, section, role, kind, block, None, name(block.get("tool_use_id")))
     else:
-        if "content" in (source := obj(block.get("source"))):
+        if kind == "image" and "content" in (source := obj(block.get("source"))):
             nested = prompt.unmarked(f"{path}.source.content", source["content"])
             block = block | {"source": source | {"content": nested}}
         prompt.add(path, section, role, kind, block)
@@ -169,9 +170,9 @@ def bill(reply: Reply, reported: Json) -> None:
     total = read_usage(reported)
     iterations = [obj(iteration) for iteration in items(reported.get("iterations"))]
     server_tools = obj(reported.get("server_tool_use"))
-    reply.charges = _charges(total, iterations)
-    reply.model = next((name(it.get("model")) for it in iterations if _is_fallback(it)), None) or reply.model
+    reply.charges = _charges(total, iterations) if iterations else [Charge(total)]
     if iterations:
+        reply.model = next((name(it.get("model")) for it in iterations if _is_fallback(it)), None) or reply.model
         reply.opening = read_usage(iterations[0])
     elif reply.opening is None or not any(server_tools.values()):
         reply.opening, reply.inflated = total, any(server_tools.values())

@@ -1,8 +1,6 @@
 """Where the money went."""
 
-from collections.abc import Iterable
-from datetime import UTC, datetime
-
+from classifier.loose import without
 from classifier.vocabulary import ASKED_FOR, UNBILLED
 from ledger.findings.calls import Calls, Record
 
@@ -33,27 +31,25 @@ _SUMS = f"""
     count(unread) AS unread_requests,
     count(*) FILTER (subscription) AS subscription_requests,
     count(*) FILTER (source = 'transcript') AS transcript_requests"""
+_ADDED = "sum(COLUMNS(* EXCLUDE (key)))"
 
 
-def summary(calls: Calls, by: str = "kind") -> Record:
-    """The totals, with `groups` beneath them: the dearest first, or by date."""
-    groups = calls.rows(f"SELECT {GROUPINGS[by]} AS key, {_SUMS} FROM calls GROUP BY 1")
-    total = _finished(_added(groups) if groups else calls.row(f"SELECT {_SUMS} FROM calls"))
+def summary(calls: Calls, by: str = "kind", limit: int | None = None) -> Record:
+    """The totals, with up to `limit` `groups` beneath them: the dearest first, or the last days in order."""
+    groups = f"SELECT {GROUPINGS[by]} AS key, {_SUMS} FROM calls GROUP BY 1"
     if by == "day":
-        groups = _by_local_day(groups)
-    else:
-        groups.sort(key=lambda group: (-(group["cost_usd"] or 0), str(group["key"])))
+        groups = f"SELECT to_timestamp(key * 900)::DATE::VARCHAR AS key, {_ADDED} FROM ({groups}) GROUP BY 1"
+    order = "key DESC" if by == "day" else "cost_usd DESC NULLS LAST, key"
+    total, *rows = calls.rows(
+        f"""WITH groups AS MATERIALIZED ({groups})
+            FROM (SELECT count(*) AS group_count, {_ADDED} FROM groups
+                  UNION ALL BY NAME (FROM groups ORDER BY {order} LIMIT {limit or "ALL"}))
+            ORDER BY group_count NULLS LAST, {order}"""
+    )
+    rows = [{by: row["key"]} | _finished(without(row, "key", "group_count")) for row in rows]
+    total = _finished(without(total, "key"))
     total["unpriced_models"] = _unpriced_models(calls) if total["unpriced_requests"] > 0 else []
-    return total | {"by": by, "groups": [{by: group.pop("key")} | _finished(group) for group in groups]}
-
-
-def _added(groups: Iterable[Record]) -> Record:
-    total: Record = {}
-    for group in groups:
-        for name, value in group.items():
-            if name != "key":
-                total[name] = total.get(name) if value is None else (total.get(name) or 0) + value
-    return total
+    return total | {"by": by, "groups": rows[::-1] if by == "day" else rows}
 
 
 def _finished(sums: Record) -> Record:
@@ -61,19 +57,12 @@ def _finished(sums: Record) -> Record:
     prompt = (sums["uncached_tokens"] or 0) + (read or 0) + (sums["cache_write_tokens"] or 0)
     rated = prompt - (sums.pop("unrated_tokens") or 0)
     return sums | {
+        **{name: sums[name] or 0 for name in sums if name.endswith(("requests", "misses"))},
         "wasted_usd": sums["wasted_usd"] or 0.0,
         "unasked_usd": sums["unasked_usd"] or 0.0,
         "unasked_share": (sums["unasked_usd"] or 0) / cost if cost else None,
         "hit_rate": (read or 0) / rated if rated else None,
     }
-
-
-def _by_local_day(quarters: list[Record]) -> list[Record]:
-    days: dict[str, list[Record]] = {}
-    for quarter in quarters:
-        day = datetime.fromtimestamp((quarter["key"] or 0) * 900, UTC).astimezone().date().isoformat()
-        days.setdefault(day, []).append(quarter)
-    return [{"key": day} | _added(days[day]) for day in sorted(days)]
 
 
 def _unpriced_models(calls: Calls) -> list[str | None]:

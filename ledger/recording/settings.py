@@ -14,3 +14,4 @@ class Settings(Struct, frozen=True, kw_only=True):
     labels: Labels = Labels()
     payloads: int = 0
     otel: bool = False
+    sends_rows: bool = True  # back to the proxy, for addons that show or act on them

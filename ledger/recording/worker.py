@@ -5,6 +5,7 @@ pickles from standard input and answers on standard output. When the proxy ends,
 input closes, and this finishes what it was given.
 """
 
+import gc
 import logging
 import os
 import pickle
@@ -13,6 +14,8 @@ import threading
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
+
+from duckdb import DuckDBPyConnection
 
 from classifier.sockets import SocketEvent
 from classifier.values import Exchange
@@ -23,8 +26,8 @@ from ledger.storage import store
 if TYPE_CHECKING:
     from ledger.recording.otel import Spans
 
-_SAVE_SECONDS = 0.5
-_MOVE_SECONDS = 3.0  # a plain DuckDB client sees a call within five
+_SAVE_SECONDS = 0.95
+_MOVE_SECONDS = 3.7  # a plain DuckDB client sees a call within five
 _LAST_PATIENCE = 2.0
 
 
@@ -47,11 +50,12 @@ class Outbox(logging.Handler):
 
 class Worker:
     def __init__(self, settings: Settings, outbox: Outbox) -> None:
-        self._ledger, self._outbox = settings.ledger, outbox
+        self._ledger, self._outbox, self._sends_rows = settings.ledger, outbox, settings.sends_rows
         self._recorder = Recorder(settings.ledger, settings.config, settings.labels, settings.payloads)
         self._faults = self._recorder.faults
         self._recording = threading.Lock()
         self._unmoved, self._stopping = threading.Event(), threading.Event()
+        self._engine: DuckDBPyConnection | None = None
         self._spans: Spans | None = None
         if settings.otel:
             with self._faults.survive("start OpenTelemetry"):
@@ -76,18 +80,20 @@ class Worker:
         with self._recording, self._faults.survive("record a call"):
             for row in self._recorder.record(message):
                 self._unmoved.set()
-                self._outbox.send(row)
+                if self._sends_rows:
+                    self._outbox.send(row)
                 if self._spans:
                     self._spans.add(row)
 
     def _keep_house(self) -> None:
-        moved_at = time.monotonic()
+        """After a quiet spell a row moves within a second. Under load, rows move in batches."""
         if not self._move(patience=0):  # creates the ledger, or says at once what is wrong with it
             self._unmoved.set()
+        moved_at = time.monotonic()
         while self._unmoved.wait() and not self._stopping.wait(_SAVE_SECONDS):
+            due = time.monotonic() - moved_at >= _MOVE_SECONDS
             with self._recording:
                 self._recorder.save()
-                due = time.monotonic() - moved_at >= _MOVE_SECONDS
                 if due and not self._recorder.inbox.held:
                     self._unmoved.clear()
             if due and self._move(patience=0):
@@ -96,10 +102,15 @@ class Worker:
                 self._unmoved.set()
 
     def _move(self, patience: float) -> bool:
-        with self._faults.survive("update the ledger, so rows wait in its inbox"), suppress(store.LedgerBusy):
-            with store.writing(self._ledger, patience):
-                pass
-            return True
+        with self._faults.survive("update the ledger, so rows wait in its inbox"):
+            engine, self._engine = self._engine or store.new_engine(threads=1), None  # a failure may spoil it
+            try:
+                with store.writing(self._ledger, patience, engine):
+                    moved = True
+            except store.LedgerBusy:
+                moved = False
+            self._engine = engine
+            return moved
         return False
 
     def _finish(self) -> None:
@@ -117,7 +128,10 @@ def main() -> None:
     os.nice(5)  # forwarding comes first
     outbox = Outbox(sys.stdout.buffer)
     logging.getLogger().addHandler(outbox)
-    Worker(pickle.load(sys.stdin.buffer), outbox).serve(sys.stdin.buffer)
+    worker = Worker(pickle.load(sys.stdin.buffer), outbox)
+    gc.freeze()  # a parsed body is thousands of containers with no cycles, so collecting often only costs time
+    gc.set_threshold(50_000)
+    worker.serve(sys.stdin.buffer)
     os._exit(0)  # everything is saved, and the proxy is waiting
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -26,12 +27,12 @@ class LedgerBusy(UserError):
 
 
 @contextmanager
-def writing(path: Path, patience: float = 10) -> Iterator[DuckDBPyConnection]:
+def writing(path: Path, patience: float = 10, engine: DuckDBPyConnection | None = None) -> Iterator[DuckDBPyConnection]:
     """The ledger, created or migrated if need be, with its inbox moved in."""
     with private_files():
         if _is_absent(path):
             _create(path)
-        with closing(_attach(path, patience, read_only=False)) as db:
+        with _attached(path, patience, read_only=False, engine=engine) as db:
             schema.migrate(db, path)
             for batch in merge.batches(inbox.claim(path)):
                 if torn := merge.load_lines(db, batch):
@@ -46,24 +47,25 @@ def reading(path: Path) -> Iterator[DuckDBPyConnection]:
     """Every row so far, read-only, even while another program holds the file."""
     with ExitStack() as stack:
         try:
-            db = stack.enter_context(closing(_open_current(path)))
+            db = stack.enter_context(_current(path))
         except (LedgerBusy, OSError):
             db = stack.enter_context(snapshot(path))
         yield db
 
 
-def _open_current(path: Path) -> DuckDBPyConnection:
-    if _is_absent(path) and not inbox.waiting(path):
-        raise FileNotFoundError(path)
+@contextmanager
+def _current(path: Path) -> Iterator[DuckDBPyConnection]:
     if not inbox.waiting(path):
-        with ExitStack() as stack:
-            db = stack.enter_context(closing(_attach(path, _READER_PATIENCE, read_only=True)))
+        if _is_absent(path):
+            raise FileNotFoundError(path)  # looking creates nothing
+        with _attached(path, _READER_PATIENCE, read_only=True) as db:
             if schema.version(db, path) == len(schema.MIGRATIONS):
-                stack.pop_all()
-                return db
+                yield db
+                return
     with writing(path, _READER_PATIENCE):
         pass
-    return _attach(path, _READER_PATIENCE, read_only=True)
+    with _attached(path, _READER_PATIENCE, read_only=True) as db:
+        yield db
 
 
 @contextmanager
@@ -78,11 +80,11 @@ def snapshot(path: Path) -> Iterator[DuckDBPyConnection]:
         for suffix in () if _is_absent(path) else (".wal", ""):
             with suppress(FileNotFoundError):
                 shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
-        with closing(_attach(copy, 0, read_only=False, shown=path)) as db:
+        with _attached(copy, 0, read_only=False, shown=path) as db:
             schema.migrate(db, path)
             for batch in merge.batches(sorted(Path(folder).glob("*.lines"))):
                 merge.load_lines(db, batch)
-        with closing(_attach(copy, 0, read_only=True)) as db:
+        with _attached(copy, 0, read_only=True) as db:
             yield db
 
 
@@ -94,28 +96,47 @@ def _create(path: Path) -> None:
     """Builds it aside, so that a crash cannot leave half a file under the ledger's name."""
     with tempfile.TemporaryDirectory(dir=make_private(state_folder(path))) as folder:
         draft = Path(folder, "new.duckdb")
-        with closing(_attach(draft, 0, read_only=False)) as db:
+        with _attached(draft, 0, read_only=False) as db:
             schema.migrate(db, path)
         if path.exists() and _is_absent(path):
             path.unlink()
         publish(draft, path)
 
 
-def _attach(path: Path, patience: float, read_only: bool, shown: Path | None = None) -> DuckDBPyConnection:
+def new_engine(threads: int | None = None) -> DuckDBPyConnection:
+    """Starting one costs more than a batch does, so a process that writes often should keep it."""
+    config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
+
+
+@contextmanager
+def _attached(
+    path: Path, patience: float, read_only: bool, shown: Path | None = None, engine: DuckDBPyConnection | None = None
+) -> Iterator[DuckDBPyConnection]:
     if not read_only and path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(f"{path} is read-only")
-    db = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     # The old storage version opens in every client from 1.4 on. Small row groups keep a batch cheap.
     mode = "READ_ONLY" if read_only else "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 16384"
+    with closing(engine.cursor() if engine else new_engine()) as db:
+        _attach(db, f"ATTACH {quote(path)} AS ledger (TYPE duckdb, {mode}); USE ledger", patience, shown or path)
+        try:
+            yield db
+        finally:
+            if engine:
+                db.close()  # rolls back whatever a failure left open
+                engine.execute("DETACH ledger")
+
+
+def _attach(db: DuckDBPyConnection, statement: str, patience: float, path: Path) -> None:
     deadline = time.monotonic() + patience
     while True:
         try:
-            return db.execute(f"ATTACH {quote(path)} AS ledger (TYPE duckdb, {mode}); USE ledger")
+            db.execute(statement)
+            return
         except duckdb.Error as error:
             reason = str(error).splitlines()[0]
             if "Could not set lock" not in reason:
-                message = f"{shown or path} is corrupt or not a ledger, and was left as it is. {reason}"
-                raise UserError(message) from error
+                raise UserError(f"{path} is corrupt or not a ledger, and was left as it is. {reason}") from error
             if time.monotonic() >= deadline:
                 raise LedgerBusy(f"Another program has {path} open. Close it and try again. {reason}") from error
         time.sleep(0.05)

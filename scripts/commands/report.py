@@ -35,7 +35,7 @@ def command(ledger: Path, filters: Filters, by: str, html: Path | None, as_json:
             click.echo(f"Wrote {html}", err=True)
             if not (as_json or as_csv):
                 return
-        report = build(calls, by)
+        report = build(calls, by, None if as_json or as_csv else _GROUPS_SHOWN)
     if as_json:
         print_json(report)
     elif as_csv:
@@ -46,8 +46,8 @@ def command(ledger: Path, filters: Filters, by: str, html: Path | None, as_json:
         show_nothing(filters)
 
 
-def build(calls: Calls, by: str = "kind") -> Record:
-    return totals.summary(calls, by) | {"levers": levers.savings(calls)}
+def build(calls: Calls, by: str = "kind", limit: int | None = None) -> Record:
+    return totals.summary(calls, by, limit) | {"levers": levers.savings(calls)}
 
 
 def headline(report: Record) -> Iterator[RenderableType]:
@@ -66,8 +66,7 @@ def headline(report: Record) -> Iterator[RenderableType]:
 
 
 def render(report: Record) -> Iterator[RenderableType]:
-    by, groups = report["by"], report["groups"]
-    shown = groups[-_GROUPS_SHOWN:] if by == "day" else groups[:_GROUPS_SHOWN]
+    by, shown = report["by"], report["groups"]
     dearest = max(group["cost_usd"] or 0 for group in shown) or 1
     is_wide = console().width >= 100
     yield from headline(report)
@@ -88,7 +87,8 @@ def render(report: Record) -> Iterator[RenderableType]:
         ),
         gap=2 if is_wide else 1,
     )
-    notes = [f"{len(groups) - len(shown):,} more; --json and --csv list them all."] * (len(groups) > len(shown))
+    hidden = report["group_count"] - len(shown)
+    notes = [f"{hidden:,} more; --json and --csv list them all."] * bool(hidden)
     for lever in report["levers"]:
         saved = lever["saved_usd"] or 0
         notes.append(

@@ -1,5 +1,6 @@
 """Reads files into the ledger, each through the pipeline that live traffic takes."""
 
+import gc
 import lzma
 import os
 import zlib
@@ -63,7 +64,8 @@ def _transcripts(files: list[Path], read: Callable[[Path], Outcome]) -> Iterator
     if len(files) < 2 or sum(path.stat().st_size for path in files) < _PARALLEL_BYTES:
         yield from map(read, files)
         return
-    with ProcessPoolExecutor(min(8, os.cpu_count() or 1), get_context("spawn")) as pool:
+    # Rows have no cycles, so the workers need no collector.
+    with ProcessPoolExecutor(min(8, os.cpu_count() or 1), get_context("spawn"), gc.disable) as pool:
         yield from pool.map(read, files, chunksize=max(1, len(files) // 200))
 
 

@@ -6,8 +6,6 @@ import ssl
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import certifi
-
 from ledger.errors import UserError
 
 _BASE_URL = re.compile(
@@ -76,7 +74,11 @@ def _hides(entry: str, hosts: list[str]) -> bool:
 
 
 def _system_roots() -> bytes:
-    return Path(ssl.get_default_verify_paths().cafile or certifi.where()).read_bytes()
+    if cafile := ssl.get_default_verify_paths().cafile:
+        return Path(cafile).read_bytes()
+    import certifi  # slow to import, and most systems have their own
+
+    return Path(certifi.where()).read_bytes()
 
 
 def _certificates_in(name: str) -> bytes:

@@ -1,0 +1,1 @@
+"""The benchmark behind docs/performance.md. Every ratio comes from one run, on loopback."""

@@ -1,0 +1,86 @@
+"""Every command on the demo's ledger and on a million requests, and the start of `cacheprof run`."""
+
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from ledger.storage import store
+from scripts.bench import rig
+
+_MILLION = 1_000_000
+_COMMANDS = (
+    "report",
+    "report --by session",
+    "report --by day",
+    "turns",
+    "misses",
+    "why {miss}",
+    "advise",
+    "whatif",
+    "report --html {folder}/report.html",
+    "quota",
+    "compare demo demo",
+    "check --max-cost-usd 1e9",
+    "status",
+    "top",
+)
+
+
+def measure(folder: Path, peers: Path) -> None:
+    environment = os.environ | {"HOME": str(folder), "XDG_DATA_HOME": str(folder)}
+    small, large = folder / "small.duckdb", folder / "large.duckdb"
+    for ledger in (small, large):
+        rig.seconds_to_run(rig.BIN / "cacheprof", "demo", "--ledger", ledger, repeats=1, environment=environment)
+    multiply(large, _MILLION)
+    print(f"  {'':<24} {'demo':>7} {'1,000,000':>10}")
+    for command in _COMMANDS:
+        times = [_time(command, ledger, folder) for ledger in (small, large)]
+        print(f"  {command.partition(' {')[0]:<24} {times[0]:6.2f}s {times[1]:9.2f}s", flush=True)
+    bare, ours = zip(*((_mitmdump_start(folder), _run_start(environment)) for _ in range(9)), strict=True)
+    print(f"  start: bare mitmdump {statistics.median(bare):.2f}s, cacheprof run {statistics.median(ours):.2f}s")
+
+
+def multiply(ledger: Path, rows: int) -> None:
+    """Repeats the ledger's session over the past year, with new ids and varied amounts."""
+
+    def fresh(*columns: str) -> str:
+        return ", ".join(f"left(md5({column} || n), 16) AS {column}" for column in columns)
+
+    scaled = ("uncached_tokens", "cache_read_tokens", "cache_write_tokens", "reusable_tokens", "cost_usd", "wasted_usd")
+    with store.writing(ledger) as db:
+        copies = -(-rows // db.sql("SELECT count(*) FROM requests").fetchall()[0][0])
+        db.execute(
+            f"""INSERT INTO requests SELECT * EXCLUDE (n) REPLACE (
+                    {fresh("id", "flow_id", "previous_id", "session_id", "conversation_id", "response_id")},
+                    started_at - INTERVAL ((n * 365 * 86400) // {copies}) SECOND AS started_at,
+                    {", ".join(f"{column} * (0.5 + (hash(n) % 1000) / 1000) AS {column}" for column in scaled)})
+                FROM requests, range(1, {copies}) copies(n) ORDER BY n DESC, started_at;
+                INSERT INTO prompts SELECT * EXCLUDE (n) REPLACE ({fresh("request_id", "conversation_id", "base_id")})
+                FROM prompts, range(1, {copies}) copies(n) ORDER BY n DESC"""
+        )
+
+
+def _time(command: str, ledger: Path, folder: Path) -> float:
+    with store.reading(ledger) as db:
+        [(miss,)] = db.sql("SELECT max(id) FROM misses").fetchall()
+    return rig.seconds_to_run(
+        rig.BIN / "cacheprof", *command.format(miss=miss, folder=folder).split(), "--ledger", ledger
+    )
+
+
+def _mitmdump_start(folder: Path) -> float:
+    started = time.perf_counter()
+    with rig.listening(rig.mitmdump(rig.FLOOR, "regular"), folder):
+        return time.perf_counter() - started
+
+
+def _run_start(environment: dict[str, str]) -> float:
+    """Until the agent runs."""
+    started = time.perf_counter()
+    command = [str(rig.BIN / "cacheprof"), "run", "--", "echo"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout
+        process.stdout.readline()
+        return time.perf_counter() - started
