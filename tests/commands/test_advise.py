@@ -1,0 +1,91 @@
+import pytest
+
+from scripts.simulator.agent import prose, text, tool
+from tests.support.wire import MARK
+
+
+def advice(lab):
+    return {it["rule"]: it for it in lab.json("advise")["advice"]}
+
+
+def test_it_is_quiet_on_a_healthy_session(lab):
+    agent = lab.warm_agent()
+    for name in ("Edit", "Agent", "Bash") * 6:
+        agent.use(name, 900)
+    agent.aside("[SUGGESTION MODE: go]")
+    agent.compact()
+    assert lab.cli("advise").output == "Nothing to fix.\n"
+    assert lab.cli("misses").output == "No cache miss cost you anything.\n"
+
+
+def test_volatile_text_and_unstable_tools_are_ranked_by_dollars(lab):
+    agent = lab.warm_agent()
+    agent.tools.reverse()
+    agent.use("Edit", 10)
+    for minute in range(10, 15):
+        agent.system[0] = f"It is 14:{minute}."
+        agent.use("Edit", 10)
+    first, *rest = lab.json("advise")["advice"]
+    assert (first["title"], first["evidence"][:8]) == ("Volatile text sits above a breakpoint", "4 misses")
+    assert "Sort the tools" in {it["rule"]: it for it in rest}["tools_changed"]["fix"]
+    assert sum(it["usd"] for it in [first, *rest]) == pytest.approx(lab.wasted)
+
+
+@pytest.mark.parametrize(("harness", "setting"), [("Aider", "--cache-prompts"), ("Other", "top level")])
+def test_the_fix_is_in_the_agents_own_terms(lab, harness, setting):
+    lab.warm_agent(ttl=None, session=None, headers={"x-title": harness})
+    assert setting in advice(lab)["breakpoints_missing"]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("marked", "ttl", "fault"), [(3, "5m", "more than four markers"), (1, "1h", "a 1h marker after a 5m marker")]
+)
+def test_markers_that_the_api_refuses(lab, marked, ttl, fault):
+    agent = lab.agent(ttl=ttl)
+    for definition in agent.tools[:marked]:
+        definition.update(MARK)
+    agent.ask("Go.")
+    assert advice(lab)["markers"]["evidence"] == f"1 request had {fault}; 1 failed"
+
+
+def test_a_beta_header_that_disappears(lab):
+    agent = lab.warm_agent(headers={"anthropic-beta": "extended-cache-ttl-2025-04-11"})
+    agent.headers = {}
+    agent.use("Edit", 10)
+    assert "extended-cache-ttl-2025-04-11 vanished" in advice(lab)["dropped"]["evidence"]
+
+
+def test_frequent_polls_on_a_large_prefix(lab):
+    agent = lab.warm_agent(think_seconds=90)
+    for _ in range(10):
+        agent.ask("Anything new?")
+    assert advice(lab)["polling"]["evidence"].startswith("10 calls, one every 1.5m")
+
+
+def test_a_compaction_that_does_not_reuse_the_prefix(lab):
+    agent = lab.warm_agent()
+    agent.tools = []
+    agent.aside("CRITICAL: Respond with TEXT ONLY.")
+    assert list(advice(lab)) == ["compaction"]
+
+
+@pytest.mark.parametrize(("volatile", "fix"), [(True, "identical across conversations"), (False, "last system block")])
+def test_one_shot_calls_that_never_share_their_prefix(lab, volatile, fix):
+    for number in range(4):
+        system = [f"Request 2027-01-02 10:0{number * volatile}", prose(5000, "rules")]
+        lab.agent(system=system, ttl="5m" if volatile else None, session=None).ask(f"Question {number}")
+    found = advice(lab)["unshared_prefix"]
+    assert (fix in found["fix"], found["evidence"][:15], lab.wasted) == (True, "3 conversations", 0)
+
+
+def test_what_fills_the_context_adds_up_to_the_prompt_bill(lab):
+    agent = lab.agent(tools=[tool("Read"), tool("Bash"), tool("mcp__idle", 20_000)], system=["Be brief."])
+    agent.messages = [{"role": "user", "content": [text("Go.")]}]
+    for name, size in [("Read", 30_000), ("Bash", 100)] * 6:
+        agent.use(name, size)
+    result = lab.json("advise")
+    assert [it["rule"] for it in result["advice"]] == ["large_results", "unused_tools"]
+    assert [it["name"] for it in result["context"]["unused_tools"]] == ["mcp__idle"]
+    assert result["context"]["parts"][0]["name"] == "Read"
+    prompt_bill = lab.provider.bill - 12 * 400 * 20e-6
+    assert sum(part["cost_usd"] for part in result["context"]["parts"]) == pytest.approx(prompt_bill, rel=0.002)

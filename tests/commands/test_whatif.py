@@ -1,0 +1,110 @@
+import pytest
+
+from scripts.simulator.agent import text
+from tests.support.lab import squeezed
+from tests.support.wire import MARK, MESSAGES, ask, message, usage
+
+
+def published_example(lab, pause_before=None, timestamp=False, model="claude-sonnet-5-5"):
+    """60 requests. Request i has a prompt of 30,000 + 2,500 i tokens, and 400 tokens of output."""
+    messages = []
+    for i in range(1, 61):
+        lab.wait(1200 if i == pause_before else 30)
+        prompt = 30_000 + 2500 * i
+        read = 0 if timestamp or i in (1, pause_before) else prompt - 2500
+        system = [text(f"It is 10:{i - 1:02}." if timestamp else "Be brief.") | MARK]
+        body = ask(
+            model=model, system=system, messages=[*messages, {"role": "user", "content": [text(f"Q{i}") | MARK]}]
+        )
+        lab.record(MESSAGES, body, message(usage(0, read, prompt - read, 400)))
+        messages += [{"role": "user", "content": f"Q{i}"}, {"role": "assistant", "content": f"A{i}"}]
+    return lab.json("whatif")
+
+
+@pytest.mark.parametrize(
+    ("case", "actual", "expected"),
+    [
+        ({}, 1.31, {"no_cache": 12.99, "5m": 1.31}),
+        ({"timestamp": True}, 16.18, {"no_cache": 12.99, "5m": 16.18, "misses_fixed": 1.31}),
+        ({"pause_before": 41}, 1.62, {"5m": 1.62, "1h": 1.58}),
+        ({"pause_before": 20}, 1.50, {"5m": 1.50, "1h": 1.58}),
+    ],
+)
+def test_the_published_example_to_the_cent(lab, case, actual, expected):
+    result = published_example(lab, **case)
+    assert round(result["actual_usd"], 2) == round(result["replayed_usd"], 2) == actual
+    assert {name: round(result["policies"][name], 2) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "share"), [("claude-sonnet-5-5", 0.625), ("claude-fable-5-1", 0.612), ("claude-sonnet-5", 0.652)]
+)
+def test_break_even_comes_from_the_prices(lab, model, share):
+    result = published_example(lab, pause_before=41, model=model)
+    assert round(result["break_even_share"], 3) == share
+    assert result["pause_share"] == pytest.approx(130_000 / 180_000)
+    assert [gap["requests"] for gap in result["idle_gaps"]] == [58, 0, 0, 1, 0]
+
+
+def test_the_recommendation_names_the_agents_own_setting(lab):
+    agent = lab.warm_agent(think_seconds=2400)
+    helper = agent.subagent("h")
+    helper.think_seconds = 5
+    helper.ask("Look.")
+    helper.use("Read", 9000)
+    result = lab.json("whatif")
+    assert result["best_ttls"] == {"claude-code": {"main": "1h", "subagent": "5m"}}
+    assert result["recommendation"]["policy"] == "1h_main"
+    assert '"promptCacheTtl": "1h"' in squeezed(lab.cli("whatif").output)
+
+
+def test_a_busy_session_is_told_to_keep_five_minutes(lab):
+    lab.warm_agent()
+    assert "Keep your cache policy" in lab.cli("whatif").output
+
+
+def test_a_busy_session_on_1h_is_told_to_go_back(lab):
+    lab.warm_agent(ttl="1h")
+    assert lab.json("whatif")["recommendation"]["policy"] == "5m"
+
+
+@pytest.mark.parametrize(("recorded", "replayed"), [("5m", "1h"), ("1h", "5m")])
+def test_a_replay_matches_a_real_run_with_prefixes_shared_between_sessions(lab, recorded, replayed):
+    def day(ttl, key):
+        start = lab.provider.bill
+        for number, pause in enumerate([0, 100, 1000, 5000, 200]):
+            lab.wait(pause)
+            agent = lab.agent(ttl=ttl, headers={"x-api-key": key})
+            agent.ask(f"Task {number}")
+            agent.use("Read", 3000)
+            lab.wait(pause)
+            agent.use("Read", 3000)
+        return lab.provider.bill - start
+
+    day(recorded, "first")
+    predicted = lab.json("whatif")["policies"][replayed]
+    assert predicted == pytest.approx(day(replayed, "second"), rel=0.002)
+
+
+def test_an_edit_is_priced_as_reads_saved_against_the_tail_written_again(lab):
+    lab.warm_agent(model="claude-sonnet-5-5")
+    edit = lab.json("whatif", "--remove", 10_000, "--tail", 50_000, "--turns", 20)["edit"]
+    assert (edit["reads_saved_usd"], edit["rewrite_usd"]) == pytest.approx((0.02, 0.12))
+    assert edit["break_even_turns"] == 120
+    assert "loses $0.10" in lab.cli("whatif", "--remove", 10_000, "--tail", 50_000).output
+
+
+def test_compare_prices_in_a_head_start_from_another_run(lab):
+    for tag in ("cold", "warm"):
+        lab.restart(tag=tag)
+        agent = lab.agent()
+        for name in ("a", "b"):  # the second reads the first one's prefix, which is the arm's own doing
+            agent.subagent(name).ask(f"{tag} {name}")
+        agent.ask(f"Task {tag}")
+        agent.use("Read", 3000)
+    cold, warm = lab.json("compare", "cold", "warm").values()
+    assert (cold["started_warm"], warm["started_warm"]) == (False, True)
+    assert warm["cost_usd"] < 0.7 * cold["cost_usd"]
+    assert warm["cold_cost_usd"] == pytest.approx(cold["cold_cost_usd"], rel=0.002)
+    assert "another run had cached" in squeezed(lab.cli("compare", "cold", "warm").output)
+    assert "No tag or session" in lab.cli("compare", "cold", "nope", status=2).stderr

@@ -1,0 +1,137 @@
+import os
+import random
+import subprocess
+import sys
+import time
+
+import duckdb
+import pytest
+
+from ledger.errors import UserError
+from ledger.row import Prompt, Row
+from ledger.storage import inbox, schema, store
+from tests.support.lab import cli, query
+from tests.support.live import holding
+from tests.support.wire import MESSAGES, ask, message
+
+COUNT = "SELECT count(*), count(DISTINCT id) FROM requests"
+
+
+def test_the_structs_and_the_tables_have_the_same_columns(ledger):
+    with store.writing(ledger) as db:
+        assert [*schema.columns(db, "requests"), "prompt"] == list(Row.__struct_fields__)
+        assert list(schema.columns(db, "prompts")) == list(Prompt.__struct_fields__)
+
+
+def test_a_new_ledger_opens_in_older_clients(ledger):
+    with store.writing(ledger):
+        pass
+    [(tags,)] = query(ledger, "SELECT tags FROM duckdb_databases() WHERE database_name = 'ledger'")
+    assert tags["storage_version"].startswith("v1.4.0")
+
+
+def test_a_migration_keeps_every_row_and_a_failed_one_changes_nothing(lab, tmp_path, monkeypatch):
+    lab.warm_agent()
+    assert query(lab.ledger, COUNT) == [(3, 3)]
+    second = tmp_path / "002.sql"
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, second])
+    second.write_text("ALTER TABLE requests ADD COLUMN extra INTEGER; SELECT error('interrupted')")
+    with pytest.raises(duckdb.Error, match="interrupted"):
+        query(lab.ledger, COUNT)
+    second.write_text("ALTER TABLE requests ADD COLUMN extra INTEGER")
+    assert query(lab.ledger, "SELECT count(*), count(extra) FROM requests") == [(3, 0)]
+
+
+def made_by(statement):
+    def make(path):
+        with duckdb.connect(str(path)) as db:
+            db.execute(statement)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("make", "message_"),
+    [
+        (lambda path: path.write_bytes(b"notes " * 5000), "corrupt or not a ledger"),
+        (made_by("CREATE TABLE mine (a INT)"), "not a cacheprof ledger"),
+        (
+            made_by("CREATE TABLE requests (a INT); CREATE TABLE schema_version AS SELECT 99 AS version"),
+            "newer version",
+        ),
+    ],
+)
+def test_a_file_that_is_not_ours_is_named_and_left_alone(lab, make, message_):
+    make(lab.ledger)
+    before = lab.ledger.read_bytes()
+    lab.record(MESSAGES, ask(), message())
+    error = lab.cli("report", status=2).stderr
+    assert message_ in error
+    assert str(lab.ledger) in error
+    assert lab.ledger.read_bytes() == before
+    lab.ledger.unlink()
+    assert query(lab.ledger, COUNT) == [(1, 1)]
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_b27_commands_see_every_row_while_another_program_holds_the_ledger(lab, read_only):
+    agent = lab.warm_agent()
+    query(lab.ledger, COUNT)
+    with holding(lab.ledger, read_only):
+        agent.ask("More.")
+        assert lab.json("report")["requests"] == 4
+        with pytest.raises(UserError, match="Another program"), store.writing(lab.ledger, patience=0):
+            pass
+    assert query(lab.ledger, COUNT) == [(4, 4)]
+
+
+def test_a_torn_line_is_skipped_and_counted(lab, caplog):
+    lab.warm_agent()
+    [file] = inbox.waiting(lab.ledger)
+    file.write_bytes(file.read_bytes()[:-40])
+    lab.restart()
+    lab.record(MESSAGES, ask(), message())
+    assert query(lab.ledger, COUNT) == [(3, 3)]
+    assert "skipped 1 torn line" in caplog.text
+
+
+def test_a_full_disk_holds_rows_until_there_is_room(lab, monkeypatch):
+    real_write = os.write
+    lab.record(MESSAGES, ask(), message())
+    with monkeypatch.context() as full:
+        full.setattr(os, "write", lambda descriptor, data: real_write(descriptor, data[:10]))
+        with pytest.raises(OSError, match="no space"):
+            lab.recorder.inbox.append(b'{"id": "held", "started_at": "2027-01-02 09:00:00"}\n')
+    lab.record(MESSAGES, ask(), message())
+    assert query(lab.ledger, COUNT) == [(3, 3)]
+
+
+def test_kill_9_during_creation_and_batches_loses_and_repeats_nothing(lab):
+    mover = """if True:
+        import sys, pathlib
+        from ledger.storage import store
+        print(flush=True)
+        while True:
+            with store.writing(pathlib.Path(sys.argv[1])):
+                pass"""
+    rng = random.Random(1)
+    for _ in range(12):
+        with subprocess.Popen([sys.executable, "-c", mover, lab.ledger], stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            deadline = time.monotonic() + rng.uniform(0.02, 0.25)
+            while time.monotonic() < deadline:
+                lab.record(MESSAGES, ask(), message())
+            process.kill()
+    assert query(lab.ledger, COUNT) == [(len(lab.rows),) * 2]
+    assert query(lab.ledger, "SELECT count(*) FROM prompts") == [(len(lab.rows),)]
+
+
+def test_odd_characters_in_the_path(tmp_path):
+    path = tmp_path / "it's [my] data=1 *" / "main.duckdb"
+    cli("import", "flows/healthy.mitm", "--ledger", path)
+    assert query(path, COUNT) == [(4, 4)]
+
+
+def test_looking_at_a_missing_ledger_creates_nothing(ledger):
+    assert "cacheprof run" in cli("report", "--ledger", ledger).output
+    assert not ledger.parent.exists()

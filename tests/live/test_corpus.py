@@ -1,0 +1,30 @@
+"""Labelled traffic that lives outside the project. Skipped where it is absent."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.lab import cli, query
+from tests.support.live import ROOT
+
+CORPUS = ROOT.parent / "shared" / "corpus"
+pytestmark = pytest.mark.skipif(not CORPUS.exists(), reason="no labelled corpus beside the checkout")
+
+
+@pytest.mark.parametrize("folder", ["agents", "providers", "misses"])
+def test_every_label_holds(folder):
+    result = subprocess.run(
+        [sys.executable, CORPUS / "score", CORPUS / folder], cwd=ROOT, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_real_write_then_read_sequences_raise_no_false_cause(ledger):
+    cli("import", *(CORPUS / "providers").glob("*.xz"), "--ledger", ledger)
+    # These three recordings change the tool choice, change the system prompt, and repeat a request that misses.
+    assert query(ledger, "SELECT miss_cause, provider FROM misses WHERE lost_tokens > 0 ORDER BY 1") == [
+        ("params_changed", "bedrock"),
+        ("system_changed", "google"),
+        ("unexplained", "openai"),
+    ]

@@ -1,0 +1,110 @@
+"""Each lever's predicted saving against what the simulator bills when the lever is on."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from scripts.simulator.agent import Agent, prose, tool
+from scripts.simulator.provider import Provider, Response
+from scripts.simulator.story import simulated
+from tests.support.lab import cli, query
+
+TEST_LOG = "\n".join(f"tests/test_a.py::test_{n} \x1b[32mPASSED\x1b[0m" for n in range(150)) + "\n1 failed"
+PINGS = "SELECT count(*) FROM requests WHERE kind = 'keepalive'"
+
+
+def script(line):
+    agent = Agent(line, tools=[tool(name) for name in ("Agent", "Edit", "Read", "Bash")] + [tool("Idle", 5000)])
+    agent.ask("Fix the cart.")
+    helper = agent.subagent("helper")
+    helper.ask("Look around.")
+    for _ in range(30):
+        replace(helper, think_seconds=1).use("Read", 40)
+    agent.use("Agent", 100)
+    for pause in (100, 700, 1000, 20, 1300, 500, 900, 400):
+        agent.use("Read", 3000)
+        agent.use("Bash", TEST_LOG)
+        agent.use("Edit", 50)
+        line.wait(pause)
+        agent.ask("Go on.")
+    line.wait(2000)
+
+
+def play(folder, ledger, story=script, provider=None, config="", **options):
+    provider = provider or Provider()
+    (folder / "config.yaml").write_text(config)
+    settings = {f"cacheprof_{name}": value for name, value in options.items()}
+    with simulated(folder, ledger, provider, cacheprof_config=str(folder / "config.yaml"), **settings) as line:
+        story(line)
+    return provider.bill
+
+
+def result_of(*arguments):
+    return json.loads(cli(*arguments, "--json").stdout)
+
+
+@pytest.mark.parametrize(
+    ("lever", "options", "prediction"),
+    [
+        ("ttl", {"ttl": "1h"}, "1h"),
+        ("ttl", {"ttl": "auto"}, "best_per_kind"),
+        ("keepwarm", {"keepwarm": True}, "keep_warm_5m"),
+        ("shape", {"config": "shape: {drop_tools: [Idle]}"}, "drop_tools"),
+        ("shape", {"config": "shape: {cut_results: 8000}"}, "cut_results"),
+        ("shape", {"config": "shape: {strip_noise: true}"}, "strip_noise"),
+    ],
+)
+def test_the_predicted_saving_is_the_real_one(tmp_path, ledger, lever, options, prediction):
+    plain = play(tmp_path, ledger)
+    whatif = result_of("whatif", "--ledger", ledger)
+    predicted = whatif["shaping_savings"][prediction] if lever == "shape" else plain - whatif["policies"][prediction]
+
+    def next_day(line):
+        line.wait(86_400)
+        script(line)
+
+    levered = play(tmp_path, ledger, next_day, tag="on", **options)
+    assert plain - levered > 0.1
+    assert predicted == pytest.approx(plain - levered, rel=0.01)
+    report = result_of("report", "--tag", "on", "--ledger", ledger)
+    assert report["cost_usd"] == pytest.approx(levered)
+    assert {it["lever"]: it["saved_usd"] for it in report["levers"]} == {
+        lever: pytest.approx(plain - levered, rel=0.01)
+    }
+    assert query(ledger, "SELECT max(breakpoints_1h) FROM requests") == [(0,)]  # as the agent sent them
+
+
+class Failing(Provider):
+    def respond(self, path, headers, body):
+        return Response(529, [b"{}"]) if self.served else super().respond(path, headers, body)
+
+
+class Forgetful(Provider):
+    def respond(self, path, headers, body):
+        self.cache.clear()
+        return super().respond(path, headers, body)
+
+
+@pytest.mark.parametrize(
+    ("setup", "agent", "pings"),
+    [
+        ({}, {}, 6),
+        ({"config": "keep_warm: {max_pings: 2}"}, {}, 2),
+        ({"config": "keep_warm: {max_usd: 0.0065}"}, {}, 3),
+        ({"config": "keep_warm: {max_pings: 99}"}, {"model": "claude-sonnet-5"}, 11),
+        ({"provider": Failing}, {}, 1),
+        ({"provider": Forgetful}, {}, 1),
+        ({}, {"headers": {"authorization": "AWS4-HMAC-SHA256 Credential=x/"}}, 0),
+        ({}, {"headers": {"user-agent": "pi/1"}}, 0),
+        ({}, {"system": ["You are a file search specialist.", prose(9000, 1)]}, 0),
+    ],
+    ids=["default", "count", "dollars", "break-even", "error", "wrote", "signed", "pings itself", "subagent"],
+)
+def test_b28_keep_warm_stops(tmp_path, ledger, setup, agent, pings):
+    def one_turn(line):
+        Agent(line, **{"tools": [], "system": [prose(10_000, 1)]} | agent).ask("Go.")
+        line.wait(9000)
+
+    play(tmp_path, ledger, one_turn, setup.get("provider", Provider)(), setup.get("config", ""), keepwarm=True)
+    assert query(ledger, PINGS) == [(pings,)]

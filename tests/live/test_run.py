@@ -1,0 +1,162 @@
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from scripts.simulator.provider import Provider
+from scripts.simulator.server import serving
+from tests.support.lab import cli, query, squeezed
+from tests.support.live import BIN, ROOT, eventually
+from tests.support.wire import ask
+
+FETCH = """if True:
+    import sys, urllib.error, urllib.request
+    for url in sys.argv[2:]:
+        try:
+            print(urllib.request.urlopen(url, sys.argv[1].encode(), timeout=30).status)
+        except urllib.error.HTTPError as error:
+            print(error.code)"""
+PATIENT = "import signal, sys, time\nsignal.signal(signal.{}, lambda *_: sys.exit(7))\nprint('ready', flush=True)\ntime.sleep(60)"
+
+
+def command(ledger, *arguments):
+    return [str(it) for it in (BIN / "cacheprof", "run", "--ledger", ledger, *arguments)]
+
+
+def run(ledger, *arguments, cwd=None, **environment):
+    return subprocess.run(
+        command(ledger, *arguments), env=os.environ | environment, cwd=cwd, capture_output=True, text=True
+    )
+
+
+def fetch(*urls):
+    return ["--", sys.executable, "-c", FETCH, json.dumps(ask()), *urls]
+
+
+@pytest.fixture
+def corporate(tmp_path):
+    """A corporate proxy with a CA of its own, which answers for every host."""
+    with serving(Provider(), tmp_path / "corporate") as server:
+        server.environment = {
+            "HTTPS_PROXY": server.url.replace("//", "//me:p%40ss@"),
+            "SSL_CERT_FILE": str(server.ca_file),
+        }
+        yield server
+
+
+def test_b25_it_chains_the_proxy_keeps_the_ca_and_labels_the_rows(ledger, corporate, tmp_path):
+    project = tmp_path / "shop"
+    (project / "scripts").mkdir(parents=True)
+    (project / "scripts" / "__init__.py").write_text("raise SystemExit('the wrong scripts')")
+    subprocess.run(["git", "init", "-q", "-b", "fix-cart", project], check=True)
+    urls = ["https://api.anthropic.com/v1/messages", "https://packages.test/v1/messages"]
+    result = run(ledger, "--tag", "trial", *fetch(*urls), cwd=project, **corporate.environment)
+    assert (result.stdout, result.returncode) == ("200\n200\n", 0)
+    assert "on 1 call" in result.stderr
+    assert corporate.connected == ["api.anthropic.com:443", "packages.test:443"]
+    assert query(ledger, "SELECT project, git_branch, tag FROM requests") == [("shop", "fix-cart", "trial")]
+    assert {path.stat().st_mode & 0o077 for path in Path.home().rglob("*")} == {0}
+
+
+def test_b25_a_gateway_is_decrypted_and_one_on_no_proxy_is_reached_directly(ledger, corporate):
+    with serving(Provider()) as local:
+        gateways = {"ANTHROPIC_BASE_URL": "https://gateway.test/prefix", "OPENAI_BASE_URL": local.url}
+        urls = [f"{url}/v1/messages" for url in gateways.values()]
+        result = run(ledger, *fetch(*urls), NO_PROXY="localhost,127.0.0.1", **gateways, **corporate.environment)
+    assert result.stdout == "200\n200\n"
+    assert (len(local.provider.served), corporate.connected) == (1, ["gateway.test:443"])
+    assert query(ledger, "SELECT count(*) FROM requests") == [(2,)]
+
+
+def test_with_no_llm_call_it_names_the_hosts_that_it_tunnelled(ledger, corporate):
+    result = run(ledger, *fetch("https://llm.test/v1/messages"), **corporate.environment)
+    assert "no LLM call. These hosts were tunnelled unread: llm.test" in squeezed(result.stderr)
+    assert (
+        "on 1 call"
+        in run(ledger, "--host", "llm.test", *fetch("https://llm.test/v1/messages"), **corporate.environment).stderr
+    )
+
+
+def test_b24_the_child_gets_a_proxy_and_ca_but_no_base_url_and_keeps_its_umask(ledger):
+    os.umask(0o022)
+    result = run(ledger, "--", "sh", "-c", "umask; env; exit 3")
+    names = {line.partition("=")[0] for line in result.stdout.splitlines()}
+    assert {"HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE", "0022"} <= names
+    assert (result.returncode, [name for name in names if "URL" in name]) == (3, [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reaches_the_child(ledger, number):
+    arguments = command(ledger, "--", sys.executable, "-c", PATIENT.format(number.name))
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, start_new_session=True) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+    assert process.returncode == 7
+
+
+def test_the_terminal_is_the_childs_and_ctrl_c_spares_the_proxy(ledger, corporate):
+    child = "import sys\ntry: input('ready')\nexcept KeyboardInterrupt: print('tty', sys.stdin.isatty())\n" + FETCH
+    arguments = command(
+        ledger, "--", sys.executable, "-c", child, json.dumps(ask()), "https://api.anthropic.com/v1/messages"
+    )
+    primary, secondary = pty.openpty()
+    take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    with subprocess.Popen(
+        [sys.executable, "-c", take_terminal, *arguments], stdin=secondary, env=os.environ | corporate.environment
+    ) as process:
+        seen = b""
+        for expected, typed in ((b"ready", b"\x03"), (b"1 call", b"")):
+            while expected not in seen:
+                seen += os.read(primary, 1000)
+            os.write(primary, typed)
+    assert (b"tty True" in seen, process.returncode) == (True, 0)
+
+
+def test_the_proxy_does_not_outlive_a_killed_launcher(ledger):
+    with subprocess.Popen(
+        command(ledger, "--", "cat"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as process:
+        process.stdin.write(b"started\n")
+        process.stdout.readline()
+        helpers = [it for it in psutil.Process(process.pid).children(recursive=True) if it.name() != "cat"]
+        process.kill()
+    assert helpers
+    eventually(lambda: not any(it.is_running() and it.status() != "zombie" for it in helpers))
+
+
+def test_mistakes_are_named_before_the_agent_starts(ledger, tmp_path):
+    (tmp_path / "config.yaml").write_text("hosts: []\nhostz: []")
+    result = run(ledger, "--config", tmp_path / "config.yaml", "--", "echo", "started")
+    assert (result.returncode, result.stdout, "line 2: hostz" in result.stderr) == (2, "", True)
+    assert "no such command" in run(ledger, "--", "no-such-agent").stderr
+
+
+def test_the_demo_explains_several_misses_in_a_ledger_of_its_own():
+    output = cli("demo").output
+    assert all(cause in output for cause in ("ttl_expired", "system_changed", "tools_changed"))
+    assert "No calls are recorded yet" in cli("report").output
+
+
+def test_an_installed_wheel_works_outside_the_checkout(tmp_path, install_environment):
+    def uv(*arguments):
+        program = shutil.which("uv") or ROOT / ".tools/bin/uv"
+        subprocess.run([program, "--quiet", *map(str, arguments)], cwd=tmp_path, env=install_environment, check=True)
+
+    uv("build", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, ROOT)
+    uv("venv", "--python", sys.executable, "env")
+    uv("pip", "install", "--python", "env/bin/python", *tmp_path.glob("*.whl"))
+    steps = """cacheprof demo --ledger a.duckdb; cacheprof report --ledger a.duckdb --html a.html; cacheprof run -- true
+               mitmdump -nr "$0" -s "$(cacheprof addon)" """
+    environment = os.environ | {"PATH": f"{tmp_path}/env/bin:{os.environ['PATH']}"}
+    output = subprocess.check_output(
+        ["sh", "-ec", steps, ROOT / "flows/healthy.mitm"], cwd=tmp_path, env=environment, text=True
+    )
+    assert "Wasted $" in output
+    assert "HIT" in output
