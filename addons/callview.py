@@ -27,7 +27,7 @@ class CallViews:
     name = "cacheprof_views"
 
     def running(self) -> None:
-        if ctx.master.addons.get("view") and RequestView.name.lower() not in contentviews.registry:
+        if "view" in ctx.master.addons.lookup and RequestView.name.lower() not in contentviews.registry:
             contentviews.add(RequestView())
             contentviews.add(ReplyView())
 

@@ -13,7 +13,7 @@ from mitmproxy.utils import asyncio_utils
 from msgspec import Struct
 
 from addons import flows
-from addons.lever import read_outgoing
+from addons.lever import Outgoing
 from addons.options import Options, is_reloading
 from addons.record import Record
 from classifier.call import KEEPWARM
@@ -148,7 +148,7 @@ class KeepWarm:
 
     def _send_ping(self, idle: _Idle) -> bool:
         try:
-            outgoing = read_outgoing(idle.flow, self._options)
+            outgoing = Outgoing(idle.flow, self._options)
         except Unreadable:
             return False
         body = ping_body(outgoing.request, flows.path_of(idle.flow))
@@ -167,7 +167,7 @@ class KeepWarm:
         """Whether the session's next turn is already under way, and has renewed the cache itself."""
         for flow in self._record.in_flight.values():
             with suppress(Unreadable):
-                identity = None if flow.websocket else read_outgoing(flow, self._options).identity
+                identity = None if flow.websocket else Outgoing(flow, self._options).identity
                 if identity and (identity.session, identity.kind) == (session, "main") and not flow.is_replay:
                     return True
         return False

@@ -4,11 +4,11 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import closing
+from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
 
 from mitmproxy import http
-from msgspec import Struct
 
 from addons import flows
 from addons.options import Options
@@ -16,11 +16,10 @@ from classifier import headers
 from classifier.cache.blocks import canonical
 from classifier.call import KEEPWARM
 from classifier.compression import decompress
-from classifier.dialects import Endpoint
 from classifier.framing import parse
 from classifier.identify import Identity, Signals, identify
 from classifier.loose import obj
-from classifier.values import Request, Rewrite, Unreadable
+from classifier.values import Marker, Request, Rewrite, Unreadable
 from ledger.storage import shelf
 from ledger.storage.paths import hash_key
 
@@ -29,12 +28,32 @@ _CHOICES_BYTES = 4 * 2**20
 _CHOICES_IN_MEMORY = 1000
 
 
-class Outgoing(Struct, frozen=True):
-    flow: http.HTTPFlow
-    endpoint: Endpoint
-    body: bytes
-    request: Request
-    identity: Identity
+class Outgoing:
+    """A request that may be rewritten. Raises Unreadable, with the reason, for one that must be left alone."""
+
+    def __init__(self, flow: http.HTTPFlow, options: Options) -> None:
+        endpoint = flows.endpoint_of(flow)
+        assert endpoint
+        self.flow, self.endpoint = flow, endpoint
+        self._options, self._headers = options, flows.headers_of(flow.request)
+        if headers.is_signed(self._headers) or b"X-Amz-Signature=" in flow.request.data.path:
+            raise Unreadable("it is signed")
+        self.body = decompress(flow.request.raw_content or b"", self._headers.get("content-encoding", ""))
+
+    @cached_property
+    def request(self) -> Request:
+        return self.endpoint.dialect.read_request(obj(parse(self.body)))
+
+    @cached_property
+    def identity(self) -> Identity:
+        return identify(Signals(flows.path_of(self.flow), self._headers, self.request), self._options.tables)
+
+    def send_instead(self, body: bytes, levers: list[str], markers: list[Marker], removed: int = 0) -> None:
+        """`markers` are those that the request had."""
+        earlier = flows.rewrite_of(self.flow)
+        original = tuple(markers) if earlier.original_markers is None else earlier.original_markers
+        self.flow.request.content = body
+        flows.note_rewrite(self.flow, Rewrite((*earlier.levers, *levers), original, earlier.removed_bytes + removed))
 
 
 def _is_candidate(flow: http.HTTPFlow) -> bool:
@@ -43,26 +62,13 @@ def _is_candidate(flow: http.HTTPFlow) -> bool:
     return bool(endpoint and not endpoint.kind and KEEPWARM not in flows.rewrite_of(flow).levers)
 
 
-def read_outgoing(flow: http.HTTPFlow, options: Options) -> Outgoing:
-    """Raises Unreadable, with the reason, for a request that must be left alone."""
-    endpoint, sent = flows.endpoint_of(flow), flows.headers_of(flow.request)
-    assert endpoint
-    if headers.is_signed(sent) or b"X-Amz-Signature=" in flow.request.data.path:
-        raise Unreadable("it is signed")
-    body = decompress(flow.request.raw_content or b"", sent.get("content-encoding", ""))
-    request = endpoint.dialect.read_request(obj(parse(body)))
-    return Outgoing(
-        flow, endpoint, body, request, identify(Signals(flows.path_of(flow), sent, request), options.tables)
-    )
-
-
 async def pull(lever: str, rewrite: Callable[[Outgoing], None], flow: http.HTTPFlow, options: Options) -> None:
     """Runs a lever. Whatever goes wrong, the request goes out as it came."""
 
     def attempt() -> None:
         with options.faults.survive(f"apply {lever}"):
             try:
-                rewrite(read_outgoing(flow, options))
+                rewrite(Outgoing(flow, options))
             except Unreadable as reason:
                 options.faults.note(f"left a request alone ({reason})", f"{lever} is skipped", logging.WARNING)
 
@@ -72,14 +78,6 @@ async def pull(lever: str, rewrite: Callable[[Outgoing], None], flow: http.HTTPF
         await asyncio.to_thread(attempt)  # so that other streams keep flowing
     else:
         attempt()
-
-
-def send_instead(outgoing: Outgoing, body: bytes, levers: list[str], removed: int = 0) -> None:
-    flow = outgoing.flow
-    earlier = flows.rewrite_of(flow)
-    markers = tuple(outgoing.request.markers) if earlier.original_markers is None else earlier.original_markers
-    flow.request.content = body
-    flows.note_rewrite(flow, Rewrite((*earlier.levers, *levers), markers, earlier.removed_bytes + removed))
 
 
 class Pinned:

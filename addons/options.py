@@ -1,5 +1,6 @@
 """Declares the options that the whole stack shares, and holds what they mean."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,9 +48,16 @@ class Options:
                     *map(host_of, ctx.options.cacheprof_hosts),
                 )
             except UserError as error:
-                raise exceptions.OptionsError(f"cacheprof_config: {error}") from None
+                reject(f"cacheprof_config: {error}", updated)
             except ValueError as error:
-                raise exceptions.OptionsError(f"cacheprof_hosts: {error}") from None
+                reject(f"cacheprof_hosts: {error}", updated)
+
+
+def reject(message: str, updated: set[str]) -> None:
+    """While a script loads, mitmproxy would bury the message in a traceback. A logged error stops it too."""
+    if not ("scripts" in updated and ctx.options.scripts):
+        raise exceptions.OptionsError(message) from None
+    logging.error(message)
 
 
 def is_reloading() -> bool:

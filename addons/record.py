@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from mitmproxy import ctx, exceptions, http
+from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from msgspec.structs import replace
 
 from addons import flows
-from addons.options import Options, is_reloading
+from addons.options import Options, is_reloading, reject
 from addons.tap import restore_body
 from classifier.sockets import Opened, SocketEvent
 from classifier.values import Exchange
@@ -49,7 +49,7 @@ class Record:
 
     def configure(self, updated: set[str]) -> None:
         if ctx.options.cacheprof_payloads < 0:
-            raise exceptions.OptionsError("cacheprof_payloads: must be 0 or more")
+            reject("cacheprof_payloads: must be 0 or more", updated)
         if self._handoff and self._settings != self._current_settings():
             self._stop()
 

@@ -3,7 +3,7 @@
 import msgspec
 from mitmproxy import http
 
-from addons.lever import Outgoing, Pinned, pull, send_instead
+from addons.lever import Outgoing, Pinned, pull
 from addons.options import Options
 from classifier.rewrites import shaping
 
@@ -27,4 +27,4 @@ class Shape:
         size = len(msgspec.json.encode(outgoing.request.body))
         if levers := shaping.apply_shape(outgoing.request, shaping.Shape.model_validate_json(pinned)):
             body = msgspec.json.encode(outgoing.request.body)
-            send_instead(outgoing, body, levers, removed=size - len(body))
+            outgoing.send_instead(body, levers, outgoing.request.markers, removed=size - len(body))

@@ -1,13 +1,13 @@
 """The TTL lever: sets every cache marker to one lifetime, or to the one that the user's history favours."""
 
 import msgspec
-from mitmproxy import ctx, exceptions, http
+from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 
 from addons.guard import is_loopback
-from addons.lever import Outgoing, Pinned, pull, send_instead
-from addons.options import Options
-from classifier.rewrites.ttl import with_ttl
+from addons.lever import Outgoing, Pinned, pull
+from addons.options import Options, reject
+from classifier.rewrites.ttl import Markers
 from classifier.tables import matches_host, provider_at
 from classifier.values import Unreadable
 from classifier.vocabulary import family
@@ -28,7 +28,7 @@ class Ttl:
 
     def configure(self, updated: set[str]) -> None:
         if ctx.options.cacheprof_ttl not in CHOICES:
-            raise exceptions.OptionsError(f"cacheprof_ttl: must be one of {', '.join(CHOICES)}")
+            reject(f"cacheprof_ttl: must be one of {', '.join(CHOICES)}", updated)
         if ctx.options.cacheprof_ttl == "auto" and {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
             from ledger.findings.policies import ttl_plan  # DuckDB stays out of the proxy otherwise
 
@@ -40,14 +40,17 @@ class Ttl:
             await pull("cacheprof_ttl", self._rewrite, flow, self._options)
 
     def _rewrite(self, outgoing: Outgoing) -> None:
-        ttl, request = self._wanted(outgoing), outgoing.request
-        if ttl is None or all(marker.ttl == ttl for marker in request.markers):
+        if (ttl := self._wanted(outgoing)) is None:
+            return
+        markers = Markers(outgoing.body, outgoing.endpoint.dialect)
+        request = markers.request
+        if all(marker.ttl == ttl for marker in request.markers):
             return
         if not self._options.tables.cache_rules(outgoing.endpoint.model or request.model).takes_ttl:
             raise Unreadable("its model is not known to take a TTL")
         if not self._takes_ttl(outgoing.flow.request.pretty_host):
             raise Unreadable("its host is not in ttl_hosts")
-        send_instead(outgoing, with_ttl(outgoing.body, outgoing.endpoint.dialect, ttl), [f"ttl={ttl}"])
+        outgoing.send_instead(markers.with_ttl(ttl), [f"ttl={ttl}"], request.markers)
 
     def _wanted(self, outgoing: Outgoing) -> str | None:
         ttl: str = ctx.options.cacheprof_ttl

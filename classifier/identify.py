@@ -1,8 +1,9 @@
 """Applies the harness and kind tables to one request."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from msgspec import Struct
@@ -66,10 +67,12 @@ class Signals:
             case ["path"]:
                 return [self._path]
             case ["system"]:
-                system = [part for part in request.parts if part.section == "system"]
+                system = [part for part in _head(request.parts) if part.section == "system"]
                 return ([request.attribution] if request.attribution else []) + _text_of(system)
             case ["tool"]:
-                return [part.name or "" for part in request.parts if part.type == "tool"] + request.deferred_tools
+                return [
+                    part.name or "" for part in _head(request.parts) if part.type == "tool"
+                ] + request.deferred_tools
             case ["history"]:
                 return _text_of([part for part in request.parts if part.role == "user"])
             case _:
@@ -85,6 +88,10 @@ def _descend(value: Any, keys: list[str]) -> list[str]:
     if value is None or type(value) in (dict, list):
         return []
     return [str(value).lower() if type(value) is bool else str(value)]
+
+
+def _head(parts: list[Part]) -> Iterator[Part]:
+    return takewhile(lambda part: part.section != "messages", parts)
 
 
 def _text_of(parts: list[Part]) -> list[str]:

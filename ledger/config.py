@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import platformdirs
 import yaml
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from classifier.rewrites.ping import MAX_PINGS
 from classifier.rewrites.shaping import Shape
@@ -28,7 +28,7 @@ def host_of(address: str) -> str:
 
 
 Host = Annotated[str, AfterValidator(host_of)]
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Dollars = Annotated[float, BeforeValidator(str), Field(ge=0, allow_inf_nan=False)]  # so that `yes` is not 1
 
 
 class Price(Row):

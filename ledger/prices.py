@@ -19,6 +19,7 @@ from ledger.row import Pass, Row
 _PRICE_PERIOD = 900  # seconds; prices change on a date, or on a quarter of an hour at the finest
 _REGIONAL_PREMIUM = 1.1
 _HAS_REGIONAL_PRICE = re.compile(r"claude-\w+-(4[-.][5-9]\b|[5-9])")
+_UNLISTED_TIERS = {"batch": 0.5, "flex": 0.5, "priority": 0, "fast": 0, "ultrafast": 0}  # 0: we cannot know
 _WRITE_12H_FACTOR = 2.5
 _DECORATION = re.compile(r"^arn:.*/|^models/|^publishers/.*/|\[\w+\]$")
 
@@ -93,10 +94,13 @@ class Pricer:
         when = datetime.fromtimestamp(period * _PRICE_PERIOD, UTC)
         if provider == "deepseek" and when.weekday() >= 5:
             when = when.replace(hour=12)  # its peak hours are on weekdays only
-        if modifiers.get("service_tier") == "batch":
-            modifiers["processing"] = "batch"
-        premium = "geo" in modifiers and _HAS_REGIONAL_PRICE.search(plain)
-        return _from_list(plain, listed.get_prices(when, modifiers), _REGIONAL_PREMIUM if premium else 1)
+        prices, factor = listed.get_prices(when, modifiers), 1.0
+        tier = modifiers.get("processing") or modifiers.get("service_tier")
+        if tier in _UNLISTED_TIERS and prices == listed.get_prices(when):  # the table is silent on this tier
+            factor = _UNLISTED_TIERS[tier]
+        if "geo" in modifiers and _HAS_REGIONAL_PRICE.search(plain):
+            factor *= _REGIONAL_PREMIUM
+        return _from_list(plain, prices, factor) if factor else None
 
 
 @lru_cache(maxsize=1024)

@@ -67,7 +67,7 @@ class Analyst:
             self._prefixes.use(trace)
         if pair:
             analysis.previous = pair.before
-            analysis.prefix_change = pair.change.detail if pair.change else None
+            analysis.prefix_change = change.detail if (change := pair.change) else None
             analysis.dropped_features = _dropped_features(pair)
             if trace.usage and (miss is None or (miss.cause.name == "ttl_expired" and not miss.also)):
                 _renew(pair.before, trace)

@@ -40,13 +40,15 @@ class Pair:
     def divergence(self) -> Divergence | None:
         return diverge(self.before, self.after, self.rules)
 
-    @cached_property
+    @property
     def change(self) -> Change | None:
-        """The first edit to what was cached, unless the user or a compaction replaced the history."""
-        split = self.divergence
-        if split is None or len(split.shared) >= self.before.cached_blocks:
+        return self.change_at(self.divergence) if self.divergence else None
+
+    def change_at(self, split: Divergence) -> Change | None:
+        """The edit to what was cached, unless the user or a compaction replaced the history."""
+        if len(split.shared) >= self.before.cached_blocks:
             return None
-        if split.section == "messages" and (self.compacted or self.replaced_tail):
+        if split.section == "messages" and (self.compacted or self.replaces_tail(split)):
             return None
         return first_change(split, self._hasher)
 
@@ -57,10 +59,8 @@ class Pair:
             return self.link.compacted
         return 2 * len(after.history) < len(before.history) and before.history[0] not in after.history
 
-    @cached_property
-    def replaced_tail(self) -> bool:
-        split = self.divergence
-        if split is None or split.section != "messages" or self.after.turns > self.before.turns:
+    def replaces_tail(self, split: Divergence) -> bool:
+        if split.section != "messages" or self.after.turns > self.before.turns:
             return False
         return not {it.digest for it in split.old if it.role != "system"} & {it.digest for it in split.new}
 
@@ -134,10 +134,20 @@ def _settings(pair: Pair) -> Iterator[Cause]:
 
 
 def _content(pair: Pair) -> Iterator[Cause]:
-    if change := pair.change:
+    """The first change in each section."""
+    split, readable = pair.divergence, pair.shared_tokens
+    while split and (change := pair.change_at(split)):
         name = "history_changed" if change.section == "messages" else f"{change.section}_changed"
-        yield Cause(name, change.detail, change.location, change.sort, pair.shared_tokens)
-    elif (pair.replaced_tail or pair.link.abandoned) and not pair.compacted:
+        yield Cause(name, change.detail, change.location, change.sort, readable)
+        if change.section == "messages":
+            return
+        split = diverge(pair.before, pair.after, pair.rules, SECTIONS[SECTIONS.index(change.section) + 1])
+        readable = max(readable, pair.after.tokens_in(split.shared) if split else 0)
+
+
+def _rewound(pair: Pair) -> Iterator[Cause]:
+    went_back = pair.link.abandoned or (pair.divergence and pair.replaces_tail(pair.divergence))
+    if went_back and not (pair.compacted or pair.change):
         yield Cause("rewound", "the conversation went back to an earlier point", readable=pair.shared_tokens)
 
 
@@ -234,6 +244,7 @@ CAUSES: tuple[Check, ...] = (
     _identity,
     _settings,
     _content,
+    _rewound,
     _stuck_marker,
     _lookback,
     _too_early,

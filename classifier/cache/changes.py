@@ -37,8 +37,8 @@ class Divergence(Struct, frozen=True):
         return min((block.section for block in (self.old[0], *self.new[:1])), key=SECTIONS.index)
 
 
-def diverge(before: Trace, after: Trace, rules: CacheRules) -> Divergence | None:
-    """None if the later prompt only appends to the earlier one."""
+def diverge(before: Trace, after: Trace, rules: CacheRules, start: Section = "tools") -> Divergence | None:
+    """None if, from the section `start` on, the later prompt only appends to the earlier one."""
     if not after.blocks or after.digests[: len(before.digests)] == before.digests:
         return None
     gaps = before.has_gaps or after.has_gaps
@@ -46,9 +46,11 @@ def diverge(before: Trace, after: Trace, rules: CacheRules) -> Divergence | None
     def seen(block: Block) -> bool:
         return not (gaps and block.role == "assistant") and not (rules.strips_thinking and block.type == "thinking")
 
-    old, new = list(filter(seen, before.blocks)), list(filter(seen, after.blocks))
+    earlier = SECTIONS[: SECTIONS.index(start)]
+    skipped = [block for block in before.blocks if block.section in earlier]
+    old, new = ([it for it in trace.blocks if it.section not in earlier and seen(it)] for trace in (before, after))
     shared = common_prefix(_digests(old), _digests(new))
-    return Divergence(old[:shared], old[shared:], new[shared:]) if shared < len(old) else None
+    return Divergence(skipped + old[:shared], old[shared:], new[shared:]) if shared < len(old) else None
 
 
 def _digests(blocks: Sequence[Block]) -> list[int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from classifier.cache.memory import Memory
-from classifier.cache.trace import Trace
+from classifier.cache.trace import Trace, common_prefix
 from classifier.vocabulary import FORKS, TURNS
 
 
@@ -76,13 +76,16 @@ class Lineage:
         return next((end for end in ends if end and end.started_at <= trace.started_at), None)
 
     def _best_match(self, trace: Trace, named: Trace | None) -> Trace | None:
+        end = self.memory.latest("thread", trace.thread, trace.kind) if trace.thread else None
+        if end and end.turns + 1 == trace.turns and _may_follow(end, trace) and _extends(end, trace):
+            return end  # the usual case, which nothing could beat
         mine = set(trace.history)
         candidates = {*self.memory.sharing(mine), *([named] if named else [])}
         if trace.thread and (own := self.memory.find("thread", trace.thread, trace.kind)):
             candidates = {*own, *(it for it in candidates if it.thread == trace.thread)}
         elif not trace.thread and trace.turns == 1:  # the only message before it may be the one that changed
             candidates.update(self.memory.find("harness", trace.harness, trace.kind))
-        scored = ((_match(it, trace, mine), it) for it in candidates if _may_follow(it, trace))
+        scored = ((_match(it, self._end_of(it), trace, mine), it) for it in candidates if _may_follow(it, trace))
         matches = [(match, candidate) for match, candidate in scored if match]
         return max(matches, key=lambda pair: pair[0])[1] if matches else None
 
@@ -121,11 +124,11 @@ def _was_compacted(end: Trace, trace: Trace) -> bool:
     return (end.compacted or has_new_summary) and not _extends(end, trace)
 
 
-def _match(earlier: Trace, trace: Trace, mine: set[int]) -> _Match | None:
+def _match(earlier: Trace, its_end: Trace, trace: Trace, mine: set[int]) -> _Match | None:
     history = earlier.history
     shared = sum(map(mine.__contains__, history))
     extends = earlier.turns <= trace.turns and _extends(earlier, trace)
-    warm = trace.started_at - earlier.used_at <= earlier.ttl_seconds
+    warm = trace.started_at - its_end.used_at <= its_end.ttl_seconds
     if not _is_related(earlier, trace, mine, shared, extends, warm):
         return None
     continues = earlier.turns < trace.turns or (extends and not earlier.continued)
@@ -137,9 +140,7 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     same_thread = earlier.thread == trace.thread
     known_thread = same_thread and trace.thread is not None
     if trace.turns == 0:  # a repeat or a growing single message; otherwise a new conversation
-        return (
-            extends and same_thread and not earlier.continued and (warm or known_thread or _same_head(earlier, trace))
-        )
+        return extends and same_thread and not earlier.continued and (warm or known_thread or _repeats(earlier, trace))
     if earlier.turns >= trace.turns and not (warm or known_thread or earlier.history == trace.history):
         return False
     if extends:
@@ -148,8 +149,18 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
         return trace.turns == 1 and same_thread and not earlier.continued and _same_opening(earlier, trace, shared)
     if known_thread:
         return shared > 0
-    shares_reply = any(block.role == "assistant" and block.digest in mine for block in earlier.blocks)
-    return shares_reply and (2 * shared >= len(earlier.history) or earlier.digests[-1] in mine)
+    replies = [
+        index for index, block in enumerate(earlier.blocks) if block.role == "assistant" and block.digest in mine
+    ]
+    if not replies:
+        return False
+    same_start = common_prefix(earlier.history, trace.history) > replies[0] - earlier.head
+    return same_start or 2 * shared >= len(earlier.history) or earlier.digests[-1] in mine
+
+
+def _repeats(first: Trace, second: Trace) -> bool:
+    identities = {(it.model, it.account, it.cache_key) for it in (first, second)}
+    return len(identities) == 1 and _same_head(first, second)
 
 
 def _same_head(first: Trace, second: Trace) -> bool:
@@ -162,7 +173,7 @@ def _same_opening(first: Trace, second: Trace, shared: int) -> bool:
         return True
     reply = next(index for index, block in enumerate(second.blocks) if block.role == "assistant")
     sizes = [sum(block.size for block in it) for it in (first.blocks[first.head :], second.blocks[second.head : reply])]
-    return first.digests[: first.head] == second.digests[: second.head] and max(sizes) <= 1.05 * min(sizes) + 32
+    return _same_head(first, second) and max(sizes) <= 1.05 * min(sizes) + 32
 
 
 def _belongs_after(end: Trace, trace: Trace) -> bool:

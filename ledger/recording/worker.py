@@ -125,7 +125,7 @@ class Worker:
 
 def main() -> None:
     os.umask(0o077)
-    os.nice(5)  # forwarding comes first
+    os.nice(10)  # forwarding comes first
     outbox = Outbox(sys.stdout.buffer)
     logging.getLogger().addHandler(outbox)
     worker = Worker(pickle.load(sys.stdin.buffer), outbox)

@@ -15,10 +15,12 @@ from duckdb import DuckDBPyConnection
 
 from ledger.errors import UserError
 from ledger.storage import inbox, merge, schema
+from ledger.storage.mend import mend, was_interrupted
 from ledger.storage.paths import make_private, private_files, publish, state_folder
 
 logger = logging.getLogger(__name__)
 
+_ROOM_TO_WRITE = 32 * 2**20  # DuckDB is reported to corrupt a file when a checkpoint fills the disk
 _READER_PATIENCE = 1.0  # seconds; longer than a proxy holds the file for a batch
 
 
@@ -32,6 +34,8 @@ def writing(path: Path, patience: float = 10, engine: DuckDBPyConnection | None 
     with private_files():
         if _is_absent(path):
             _create(path)
+        if shutil.disk_usage(path).free < _ROOM_TO_WRITE:
+            raise OSError(f"less than {_ROOM_TO_WRITE >> 20} MiB is free for {path}")
         with _attached(path, patience, read_only=False, engine=engine) as db:
             schema.migrate(db, path)
             for batch in merge.batches(inbox.claim(path)):
@@ -55,7 +59,7 @@ def reading(path: Path) -> Iterator[DuckDBPyConnection]:
 
 @contextmanager
 def _current(path: Path) -> Iterator[DuckDBPyConnection]:
-    if not inbox.waiting(path):
+    if not (inbox.waiting(path) or was_interrupted(path)):
         if _is_absent(path):
             raise FileNotFoundError(path)  # looking creates nothing
         with _attached(path, _READER_PATIENCE, read_only=True) as db:
@@ -105,7 +109,13 @@ def _create(path: Path) -> None:
 
 def new_engine(threads: int | None = None) -> DuckDBPyConnection:
     """Starting one costs more than a batch does, so a process that writes often should keep it."""
-    config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": ""}
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "temp_directory": "",
+        "auto_checkpoint_skip_wal_threshold": 2**62,  # so that an interrupted write always leaves its log
+        "allocator_flush_threshold": "1MB",  # memory goes back to the system after each batch
+        "allocator_bulk_deallocation_flush_threshold": "1MB",
+    }
     return duckdb.connect(config=config | ({"threads": threads} if threads else {}))
 
 
@@ -115,8 +125,10 @@ def _attached(
 ) -> Iterator[DuckDBPyConnection]:
     if not read_only and path.exists() and not os.access(path, os.W_OK):
         raise PermissionError(f"{path} is read-only")
-    # The old storage version opens in every client from 1.4 on. Small row groups keep a batch cheap.
-    mode = "READ_ONLY" if read_only else "STORAGE_VERSION 'v1.4.0', ROW_GROUP_SIZE 16384"
+    mode = "READ_ONLY" if read_only else "ROW_GROUP_SIZE 16384"  # small groups keep a batch cheap
+    mode += "" if path.exists() else ", STORAGE_VERSION 'v1.4.0'"  # which every client from 1.4 on can open
+    if not read_only and path.exists():
+        mend(path)
     with closing(engine.cursor() if engine else new_engine()) as db:
         _attach(db, f"ATTACH {quote(path)} AS ledger (TYPE duckdb, {mode}); USE ledger", patience, shown or path)
         try:

@@ -46,7 +46,7 @@ def _write_capture(path: Path) -> None:
                     connection.Server(address=None),
                 )
                 url, headers = "https://api.anthropic.com/v1/messages", sessions.headers(seed)
-                flow.request = http.Request.make("POST", url, body, http.Headers(**headers))
+                flow.request = http.Request.make("POST", url, body, dict[str | bytes, str | bytes](headers.items()))
                 flow.response = http.Response.make(200, b"".join(reply_events(len(body))))
                 writer.add(flow)
 

@@ -59,7 +59,10 @@ async def _serve(line: socket.socket) -> None:
     launch = json.loads(line.makefile().readline())
     master = _master(launch["web"], launch["options"]["confdir"])
     try:
-        master.addons.add(Route(), *(load_script(path) for path in launch["scripts"]), Control(line))
+        # In the place that `-s` would give them, ahead of the addon that saves flows, but never reloaded.
+        ours = [Route(), *map(load_script, launch["scripts"])]
+        master.addons.get("scriptloader").addons.extend(map(master.addons.register, ours))
+        master.addons.add(Control(line))
         master.options.update(**{"cacheprof_config": ""} | launch["options"])  # so that the default is read
     except exceptions.OptionsError as error:
         sys.exit(str(error))

@@ -26,7 +26,7 @@ def test_volatile_text_and_unstable_tools_are_ranked_by_dollars(lab):
         agent.system[0] = f"It is 14:{minute}."
         agent.use("Edit", 10)
     first, *rest = lab.json("advise")["advice"]
-    assert (first["title"], first["evidence"][:8]) == ("Volatile text sits above a breakpoint", "4 misses")
+    assert (first["title"], first["evidence"][:8]) == ("Volatile text sits above a breakpoint", "5 misses")
     assert "Sort the tools" in {it["rule"]: it for it in rest}["tools_changed"]["fix"]
     assert sum(it["usd"] for it in [first, *rest]) == pytest.approx(lab.wasted)
 
@@ -79,7 +79,7 @@ def test_one_shot_calls_that_never_share_their_prefix(lab, volatile, fix):
 
 
 def test_what_fills_the_context_adds_up_to_the_prompt_bill(lab):
-    agent = lab.agent(tools=[tool("Read"), tool("Bash"), tool("mcp__idle", 20_000)], system=["Be brief."])
+    agent = lab.agent(tools=[tool("Read"), tool("Bash"), tool("mcp__idle", 40_000)], system=["Be brief."])
     agent.messages = [{"role": "user", "content": [text("Go.")]}]
     for name, size in [("Read", 30_000), ("Bash", 100)] * 6:
         agent.use(name, size)

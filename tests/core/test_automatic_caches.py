@@ -103,6 +103,7 @@ def test_a_late_edit_does_not_explain_an_eviction(lab):
     script.turns.append(("user", "A short note."))
     script.turns.insert(-1, ("assistant", "Yes."))
     lab.send(chat(script)[0], {"authorization": "one"}, chat(script)[1])
+    lab.wait(10)
     edit_turn(script, -1, "Another note.")
     lab.provider.cache.clear()
     assert script.turn().miss_cause == "unexplained"

@@ -34,7 +34,8 @@ def reverse_keys(holder, key):
 def rich_agent(lab, **options):
     agent = lab.agent(**options)
     agent.system.append(
-        "Date: 2027-01-02\nFolder: /work/shop\nScratch: 0b9d6a1e-4c1f-4b7a-9e55-3d2f8c7a6b10\nFiles changed: 4\nVersion: old"
+        "Date: 2027-01-02\nFolder: /work/shop\nScratch: 0b9d6a1e-4c1f-4b7a-9e55-3d2f8c7a6b10"
+        "\nFiles changed: 4\nVersion: old"
     )
     agent.tools[0]["description"] += "\n- planner\n- reviewer\nEnd."
     agent.messages = [{"role": "user", "content": [text("<skills>a, b</skills>"), text("Fix the cart.")]}]
@@ -89,7 +90,12 @@ CHANGES = {
     "date": (lambda a: replace_in(a.system, 2, "01-02", "01-03"), SYSTEM, "system[2]", "line 1, offset 15: timestamp"),
     "date appended": (lambda a: append(a.system, 2, "\nIt is now 14:05."), SYSTEM, "system[2]", "timestamp"),
     "a cd that persists": (lambda a: replace_in(a.system, 2, "/shop", "/shop/web"), SYSTEM, "system[2]", "path"),
-    "client upgraded": (lambda a: replace_in(a.system, 2, "old", "new"), SYSTEM, "system[2]", "line 5, offset 9: text"),
+    "client upgraded": (
+        lambda a: replace_in(a.system, 2, ": old", ": new"),
+        SYSTEM,
+        "system[2]",
+        "line 5, offset 9: text",
+    ),
     "identity line": (lambda a: replace_in(a.system, 0, "scripted", "embedded"), SYSTEM, "system[0]", "edited"),
     "session id in prompt": (lambda a: replace_in(a.system, 2, "0b9d6a1e", "77aa01fe"), SYSTEM, "system[2]", ": id"),
     "gateway hoists a message": (hoist_system_message, SYSTEM, "system[3]", "added"),
@@ -180,7 +186,8 @@ def test_a_change_is_named_placed_and_priced(lab, name, session):
     change(agent)
     agent.use("Edit", 100)
     row = lab.last
-    assert (row.miss_cause, row.previous_id, row.miss_also) == (cause, before.id, None)
+    assert (row.miss_cause, row.previous_id) == (cause, before.id)
+    assert row.miss_also == (HISTORY if change is hoist_system_message else None)
     assert (row.miss_location or "").startswith(location or "")
     assert detail in row.miss_detail
     assert row.lost_tokens == min(before.prompt_tokens, row.prompt_tokens) - row.cache_read_tokens
@@ -259,8 +266,9 @@ def test_a_fork_that_reads_the_entry_renews_it(lab):
     assert (lab.last.miss_cause, lab.last.idle_seconds) == ("unexplained", 200)
 
 
-def test_a_dropped_ttl_is_noticed_before_and_when_it_costs(lab):
-    agent = lab.warm_agent(ttl="1h")
+@pytest.mark.parametrize("session", ["with ids", None])
+def test_a_dropped_ttl_is_noticed_before_and_when_it_costs(lab, session):
+    agent = lab.warm_agent(ttl="1h", session=session)
     agent.ttl = "5m"
     agent.use("Read", 5000)
     assert (lab.last.miss_cause, lab.last.dropped_features) == (None, "the 1h TTL")

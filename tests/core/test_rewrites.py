@@ -8,7 +8,7 @@ from classifier.dialects import anthropic, chat, converse
 from classifier.rewrites.ping import ping_body
 from classifier.rewrites.shaping import Shape, apply_shape
 from classifier.rewrites.trimming import cut, strip_noise
-from classifier.rewrites.ttl import with_ttl
+from classifier.rewrites.ttl import Markers
 from classifier.values import Unreadable
 from scripts.simulator.agent import prose, text, tool
 from tests.support.wire import MARK, MESSAGES, ask
@@ -16,7 +16,7 @@ from tests.support.wire import MARK, MESSAGES, ask
 BODY = rb"""{ "messages" : [{"role": "assistant", "content": [
     {"type": "thinking", "thinking": "caf\u00e9 \"cache_control\": {}", "signature": "a\/b=="},
     {"type": "tool_use", "input": {"cache_control": {"type": "ephemeral"}, "n": 1.50, "big": 123456789012345678901}}]},
-  {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "", "cache_control" : @}]}]}],
+  {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "cache_control" : @}]}]}],
   "system": [{"type": "text", "text": "s", "cache_control": #}],
   "tools": [{"name": "t", "input_schema": {"properties": {"cache_control": {"type": "string"}}}, "cache_control": @}],
   "cache_control": @ }"""
@@ -28,15 +28,15 @@ def filled(plain, scoped):
 
 def test_b20_b21_b22_every_marker_changes_and_no_other_byte():
     original = filled(b'{ "type" : "ephemeral" }', b'{"scope": "global", "ttl": "5m", "type": "ephemeral"}')
-    long = with_ttl(original, anthropic, "1h")
+    long = Markers(original, anthropic).with_ttl("1h")
     assert long == filled(b'{"type":"ephemeral","ttl":"1h"}', b'{"scope":"global","ttl":"1h","type":"ephemeral"}')
-    assert with_ttl(long, anthropic, "5m") == long.replace(b'"1h"', b'"5m"')
-    assert with_ttl(original, anthropic, "5m") == original
+    assert Markers(long, anthropic).with_ttl("5m") == long.replace(b'"1h"', b'"5m"')
+    assert Markers(original, anthropic).with_ttl("5m") == original
 
 
 def test_one_marker_that_cannot_be_changed_stops_them_all():
     with pytest.raises(Unreadable):
-        with_ttl(filled(b'{"type": "ephemeral"}', b'{"type": "ephemeral", "new": {"a": 1}}'), anthropic, "1h")
+        Markers(filled(b'{"type": "ephemeral"}', b'{"type": "ephemeral", "new": {"a": 1}}'), anthropic).with_ttl("1h")
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_one_marker_that_cannot_be_changed_stops_them_all():
     ],
 )
 def test_markers_in_other_dialects(dialect, body):
-    rewritten = dialect.read_request(json.loads(with_ttl(json.dumps(body).encode(), dialect, "1h")))
+    rewritten = dialect.read_request(json.loads(Markers(json.dumps(body).encode(), dialect).with_ttl("1h")))
     assert [it.ttl for it in rewritten.markers] == ["1h"] * len(dialect.read_request(body).markers) != []
 
 

@@ -70,6 +70,11 @@ def test_b8_openai_tiers_and_12h_writes(lab):
     assert [*rates, price(1000, long_write)] == pytest.approx([2, 4, 4, 1, 5])
 
 
+def test_b8_a_dearer_tier_that_the_table_lacks_is_not_priced_as_standard(lab):
+    reply = {"usage": {"prompt_tokens": 1000}, "service_tier": "ultrafast"}
+    assert lab.record("/v1/chat/completions", {"model": "gpt-4o"}, reply, host="api.openai.com").cost_usd is None
+
+
 def test_an_unknown_model_is_null_until_it_is_priced(lab, tmp_path):
     lab.warm_agent(model="in-house-7", think_seconds=900)
     lab.record(MESSAGES, ask(), message(usage(cost=0.5)))

@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -124,6 +125,20 @@ def test_kill_9_during_creation_and_batches_loses_and_repeats_nothing(lab):
             process.kill()
     assert query(lab.ledger, COUNT) == [(len(lab.rows),) * 2]
     assert query(lab.ledger, "SELECT count(*) FROM prompts") == [(len(lab.rows),)]
+
+
+@pytest.mark.parametrize("interrupted", [True, False])
+def test_a_checkpoint_that_a_kill_tore_is_mended_and_other_damage_is_not(lab, interrupted):
+    lab.warm_agent()
+    [(block, free_slots)] = query(lab.ledger, "SELECT block_id, free_list FROM pragma_metadata_info()")
+    with lab.ledger.open("r+b") as file:
+        file.seek(3 * 4096 + block * 2**18 + max(free_slots) * 4088 + 100)
+        file.write(b"half of the next checkpoint")
+    if interrupted:
+        Path(f"{lab.ledger}.wal").touch()
+        assert query(lab.ledger, COUNT) == [(3, 3)]
+    else:
+        assert "corrupt" in lab.cli("report", status=2).stderr
 
 
 def test_odd_characters_in_the_path(tmp_path):

@@ -23,7 +23,11 @@ FETCH = """if True:
             print(urllib.request.urlopen(url, sys.argv[1].encode(), timeout=30).status)
         except urllib.error.HTTPError as error:
             print(error.code)"""
-PATIENT = "import signal, sys, time\nsignal.signal(signal.{}, lambda *_: sys.exit(7))\nprint('ready', flush=True)\ntime.sleep(60)"
+PATIENT = """if True:
+    import signal, sys, time
+    signal.signal(signal.{}, lambda *_: sys.exit(7))
+    print("ready", flush=True)
+    time.sleep(60)"""
 
 
 def command(ledger, *arguments):
@@ -89,7 +93,7 @@ def test_b24_the_child_gets_a_proxy_and_ca_but_no_base_url_and_keeps_its_umask(l
     result = run(ledger, "--", "sh", "-c", "umask; env; exit 3")
     names = {line.partition("=")[0] for line in result.stdout.splitlines()}
     assert {"HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE", "0022"} <= names
-    assert (result.returncode, [name for name in names if "URL" in name]) == (3, [])
+    assert (result.returncode, [name for name in names if "BASE_URL" in name]) == (3, [])
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -88,6 +88,7 @@ def mitm(ledger, upstream=None, *arguments, **options):
             proxy = Mitm(port, process, log)
             eventually(lambda: process.poll() is not None or psutil.Process(process.pid).children())
             assert process.poll() is None, proxy.output
+            eventually(Path.home().joinpath(".mitmproxy", "mitmproxy-dhparam.pem").exists)
             yield proxy
         finally:
             process.terminate()
