@@ -7,7 +7,7 @@ from addons.record import Record
 from ledger.row import Row
 from ledger.wording import dollars, miss_sentence, safe, tokens, verdict
 
-_MARKERS = {"HIT": ":green_circle:", "MISS": ":red_circle:", "BUILD": ":yellow_circle:", "": ":white_circle:"}
+_MARKERS = {"HIT": ":white_check_mark:", "MISS": ":x:", "BUILD": ":hammer:", "": ":white_circle:"}
 _SHOWN = (
     "id",
     "previous_id",

@@ -1,4 +1,4 @@
-"""The entry point. A command's module is imported only when it runs, which keeps every start quick."""
+"""The command line. A command's module is imported only when it runs, which keeps every start quick."""
 
 import sqlite3
 import sys

@@ -82,5 +82,9 @@ def short_model(model: str | None) -> str:
     return (model or "-").rpartition("claude-")[2].rpartition("/")[2]
 
 
+def footnotes(notes: Sequence[str]) -> list[RenderableType]:
+    return ["", *(text(note, "dim") for note in notes)] if notes else []
+
+
 def show_nothing(filters: Filters) -> None:
     print("No calls match these filters." if any(filters) else GET_STARTED)

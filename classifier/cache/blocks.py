@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from hashlib import blake2b
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -14,9 +15,9 @@ from classifier.rewrites.trimming import trimmable_bytes
 from classifier.values import Part, PartType, Role, Section
 
 MAX_PARTS = 100_000
-_RECENT_BYTES = 6 * 2**20
+_RECENT_BYTES = 4 * 2**20
 _LARGEST_KEPT = 2**20
-_ENTRY_OVERHEAD = 300
+_ENTRY_OVERHEAD = 400
 # An image costs about 1,500 tokens however long its base64 is.
 _MEDIA_BYTES = 6000
 _MEDIA_OPENINGS = (b'"data":"', b'"bytes":"', b";base64,")
@@ -58,7 +59,7 @@ class Fingerprinter:
             digest = xxh3_64_intdigest(_hashable(part.content), self._seeds[part.role])
             block = (self._newer.get(digest) or self._keep(part, digest))[0]
             if block.path != part.path or block.section != part.section:
-                block = replace(block, path=part.path, section=part.section)
+                block = replace(block, path=intern(part.path), section=part.section)
             blocks.append(block)
         return tuple(blocks)
 
@@ -83,9 +84,8 @@ class Fingerprinter:
             size = _weight(encoded)
             cuttable, noise = trimmable_bytes(part.content) if part.type == "tool_result" else (0, 0)
             lines = () if part.section == "messages" else self.line_hashes(part.content)
-            block = Block(
-                part.path, part.section, part.role, part.type, part.name, size, digest, cuttable, noise, lines
-            )
+            path, name = intern(part.path), part.name and intern(part.name)  # every conversation repeats these
+            block = Block(path, part.section, part.role, part.type, name, size, digest, cuttable, noise, lines)
             entry = block, encoded if len(encoded) <= _LARGEST_KEPT else b""
         self._newer[digest] = entry
         self._newer_bytes += len(entry[1]) + _ENTRY_OVERHEAD

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from classifier.cache.trace import Trace
 
-MAX_TRACES = 5000
-MAX_BLOCKS = 250_000
+MAX_TRACES = 2000
+MAX_BLOCKS = 100_000
 _TURNS_KEPT = 6  # of each conversation, for retries and branches
 _PER_KEY = 8
 

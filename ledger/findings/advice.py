@@ -73,7 +73,9 @@ def _misses(calls: Calls, recommendation: Record | None) -> Iterator[Advice]:
 def _policy(best: Record | None) -> Iterator[Advice]:
     if best:
         evidence = f"replaying your calls with {POLICY_LABELS[best['policy']]} costs {dollars(best['saving_usd'])} less"
-        yield Advice("ttl", "Another cache TTL suits your pauses", best["saving_usd"], evidence, best["setting"], True)
+        yield Advice(
+            "ttl", "Another cache policy suits your pauses", best["saving_usd"], evidence, best["setting"], True
+        )
 
 
 def _unshared_prefixes(calls: Calls) -> Iterator[Advice]:

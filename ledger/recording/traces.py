@@ -10,7 +10,7 @@ from classifier.cache.trace import Trace
 from classifier.vocabulary import TURNS
 from ledger.storage.shelf import Shelf
 
-MAX_BYTES = 8 * 2**20
+MAX_BYTES = 6 * 2**20
 
 _DECODER = msgspec.msgpack.Decoder(Trace)
 

@@ -3,6 +3,7 @@
 import json
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -19,26 +20,28 @@ _SOCKET_TURNS = 3000
 
 def measure(folder: Path, peers: Path) -> None:
     ledger = folder / "ledger" / "ledger.duckdb"
-    with rig.upstream() as target:
-        with rig.listening(rig.floor(target), folder) as floor:
-            _converse(floor.port, 0)
-            baseline = floor.megabytes
-        print(f"  floor: {baseline:.0f} MB")
-        with rig.listening(rig.cacheprof(target, ledger), folder) as proxy:
-            for number in range(1, _ROUNDS + 1):
-                _converse(proxy.port, number)
-                if number in (4, 10, 20, _ROUNDS):
-                    time.sleep(rig.SETTLE_SECONDS)
-                    print(
-                        f"  {number * _TURNS * _AT_ONCE:>7,} requests: {proxy.megabytes - baseline:+.0f} MB", flush=True
-                    )
-            size = sum(path.stat().st_size for path in ledger.parent.rglob("*") if path.is_file())
-            with open_calls(ledger) as calls:
-                rows = calls.row("SELECT count(*) AS n FROM calls")["n"]
-            print(f"  disk: {size / rows:.0f} bytes for each of {rows:,} rows")
-            _long_socket(proxy.port)
+    with (
+        rig.upstream() as target,
+        rig.listening(rig.floor(target), folder) as floor,
+        rig.listening(rig.cacheprof(target, ledger), folder) as proxy,
+    ):
+
+        def report(moment: str) -> None:
             time.sleep(rig.SETTLE_SECONDS)
-            print(f"  then {_SOCKET_TURNS:,} turns of 20 kB on one WebSocket: {proxy.megabytes - baseline:+.0f} MB")
+            rss, pss = (ours - theirs for ours, theirs in zip(proxy.megabytes, floor.megabytes, strict=True))
+            print(f"  {moment}: {rss:+.0f} MB RSS, {pss:+.0f} MB PSS; floor {floor.megabytes[0]:.0f} MB", flush=True)
+
+        with ThreadPoolExecutor() as pool:
+            for number in range(1, _ROUNDS + 1):
+                list(pool.map(_converse, (floor.port, proxy.port), (number, number)))
+                if number in (4, 10, 20, _ROUNDS):
+                    report(f"{number * _TURNS * _AT_ONCE:,} requests")
+        size = sum(path.stat().st_size for path in ledger.parent.rglob("*") if path.is_file())
+        with open_calls(ledger) as calls:
+            rows = calls.row("SELECT count(*) AS n FROM calls")["n"]
+        print(f"  disk: {size / rows:.0f} bytes for each of {rows:,} rows")
+        _long_socket(proxy.port)
+        report(f"then {_SOCKET_TURNS:,} turns of 20 kB on one WebSocket, through cacheprof alone")
 
 
 def _converse(port: int, number: int) -> None:

@@ -35,8 +35,10 @@ class Contestant:
         return sum(sum(process.cpu_times()[:4]) for process in self.family)
 
     @property
-    def megabytes(self) -> float:
-        return sum(process.memory_info().rss for process in self.family) / 1e6
+    def megabytes(self) -> tuple[float, float]:
+        """Resident, which counts a shared library once for each process, and proportional, which does not."""
+        usage = [process.memory_full_info() for process in self.family]
+        return sum(it.rss for it in usage) / 1e6, sum(it.pss for it in usage) / 1e6
 
 
 @contextmanager

@@ -5,13 +5,13 @@ import click
 from rich.console import RenderableType
 
 from ledger.filters import Filters
-from ledger.findings import context, policies
+from ledger.findings import context, policies, totals
 from ledger.findings.advice import Advice, advise
 from ledger.findings.calls import Record, open_calls
-from ledger.wording import dollars, fill_label, percent
+from ledger.wording import caveats, dollars, fill_label, percent
 from scripts.formats import print_json
 from scripts.options import json_option, selection_options
-from scripts.terminal import bar, indented, line, show, show_nothing, table, text
+from scripts.terminal import bar, footnotes, indented, line, show, show_nothing, table, text
 
 _PARTS_SHOWN = 6
 
@@ -26,6 +26,7 @@ def command(ledger: Path, filters: Filters, limit: int, with_context: bool, as_j
     with open_calls(ledger, filters) as calls:
         filling = context.composition(calls)
         advice = advise(calls, policies.replay(calls), filling)
+        notes = caveats(totals.summary(calls)) if advice else []
     if as_json:
         print_json({"advice": advice, "context": filling})
     elif not filling["requests"]:
@@ -34,6 +35,7 @@ def command(ledger: Path, filters: Filters, limit: int, with_context: bool, as_j
         show(*render(advice[:limit]) if advice else [text("Nothing to fix.", "green")])
         if filling["parts"] and (advice or with_context):
             show(*_render_context(filling))
+        show(*footnotes(notes))
 
 
 def render(advice: list[Advice]) -> Iterator[RenderableType]:

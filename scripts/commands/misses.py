@@ -5,12 +5,12 @@ import click
 from rich.console import RenderableType
 
 from ledger.filters import Filters
-from ledger.findings import misses
+from ledger.findings import misses, totals
 from ledger.findings.calls import Record, open_calls
-from ledger.wording import dollars, plural, tokens
+from ledger.wording import caveats, dollars, plural, tokens
 from scripts.formats import print_csv, print_json
 from scripts.options import csv_option, json_option, selection_options
-from scripts.terminal import indented, line, show, show_nothing, table, text
+from scripts.terminal import footnotes, indented, line, show, show_nothing, table, text
 
 
 @click.command()
@@ -21,15 +21,15 @@ from scripts.terminal import indented, line, show, show_nothing, table, text
 def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: bool) -> None:
     """Rank the cache misses by what they cost."""
     with open_calls(ledger, filters) as calls:
-        findings, causes, has_calls = misses.findings(calls, limit), misses.tally(calls), bool(calls)
+        findings, causes, summary = misses.findings(calls, limit), misses.tally(calls), totals.summary(calls)
     if as_json:
         print_json({"findings": findings, "causes": causes})
     elif as_csv:
         print_csv(findings)
-    elif not has_calls:
+    elif not summary["requests"]:
         show_nothing(filters)
     elif findings:
-        show(*render_findings(findings), *_render_tally(causes))
+        show(*render_findings(findings), *_render_tally(causes), *footnotes(caveats(summary)))
     else:
         show(text("No cache miss cost you anything.", "green"))
 

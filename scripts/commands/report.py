@@ -10,7 +10,7 @@ from ledger.findings.calls import Calls, Record, open_calls
 from ledger.wording import caveats, dollars, percent, plural, tokens
 from scripts.formats import print_csv, print_json
 from scripts.options import csv_option, json_option, selection_options
-from scripts.terminal import bar, console, line, show, show_nothing, table, text
+from scripts.terminal import bar, console, footnotes, line, show, show_nothing, table, text
 
 _GROUPS_SHOWN = 40
 
@@ -96,4 +96,4 @@ def render(report: Record) -> Iterator[RenderableType]:
         )
     notes += caveats(report)
     notes += ["`cacheprof misses` says why each miss happened."] * bool(report["misses"])
-    yield from [""] * bool(notes) + [text(note, "dim") for note in notes]
+    yield from footnotes(notes)

@@ -43,7 +43,8 @@ def command(ledger: Path, filters: Filters, as_json: bool) -> None:
         else "cold" + f", next send {dollars(main.cold_send_usd)}" * bool(main.cold_send_usd)
     )
     sent = f"sent {tokens(session.sent_tokens)}, {percent(session.hit_rate)} cached"
-    print(f"ctx {tokens(main.context_tokens)} | {sent} | {session.cost_label} | {cache}")
+    cost = session.cost_label + " at list price" * session.subscription
+    print(f"ctx {tokens(main.context_tokens)} | {sent} | {cost} | {cache}")
 
 
 def _session_on_stdin() -> str | None:

@@ -6,12 +6,12 @@ from rich.console import RenderableType
 
 from ledger.config import load_config
 from ledger.filters import Filters
-from ledger.findings import context, policies
+from ledger.findings import context, policies, totals
 from ledger.findings.calls import Record, open_calls
-from ledger.wording import POLICY_LABELS, dollars, percent, plural, tokens
+from ledger.wording import POLICY_LABELS, caveats, dollars, percent, plural, tokens
 from scripts.formats import print_json
 from scripts.options import config_option, json_option, selection_options
-from scripts.terminal import Cell, bar, line, show, show_nothing, table, text
+from scripts.terminal import Cell, bar, footnotes, line, show, show_nothing, table, text
 
 
 @click.command()
@@ -45,20 +45,17 @@ def command(
         result = policies.replay(calls, max_pings) | policies.pauses(calls)
         result["shaping_savings"] = context.composition(calls)["shaping_savings"]
         result["edit"] = policies.price_edit(calls, remove, tail or 0, turns) if remove else None
-        result["unpriced_requests"] = calls.row("SELECT count(uncached_tokens) - count(cost_usd) AS n FROM calls")["n"]
-        has_calls = bool(calls)
+        summary = totals.summary(calls)
     if as_json:
-        print_json(result)
-    elif not has_calls:
+        print_json(result | {"unpriced_requests": summary["unpriced_requests"]})
+    elif not summary["requests"]:
         show_nothing(filters)
     elif not result["requests"]:
-        show("None of these calls has a price, so there is nothing to replay. `cacheprof report` says why.")
+        show("None of these calls has a price, so there is nothing to replay.", *footnotes(caveats(summary)))
+    elif result["edit"]:
+        show(*_edit(result["edit"]))
     else:
-        show(
-            *_edit(result["edit"])
-            if result["edit"]
-            else (*_policies(result), *_pauses(result), *_recommendation(result))
-        )
+        show(*_policies(result), *_pauses(result), *_recommendation(result), *footnotes(caveats(summary)))
 
 
 def _policies(result: Record) -> Iterator[RenderableType]:
@@ -83,8 +80,6 @@ def _policies(result: Record) -> Iterator[RenderableType]:
     yield text(f"Replaying your own policy gives {dollars(result['replayed_usd'])}, {error}.", "dim")
     if fixed := result["requests"] - result["tunable_requests"]:
         yield text(f"No TTL applies to {plural(fixed, 'call')}, which cost the same under each.", "dim")
-    if result["unpriced_requests"]:
-        yield text(f"Left out for want of a price: {plural(result['unpriced_requests'], 'call')}.", "dim")
 
 
 def _pauses(result: Record) -> Iterator[RenderableType]:

@@ -13,6 +13,7 @@ _BASE_URL = re.compile(
     r"|AWS_ENDPOINT_URL_BEDROCK_RUNTIME|CODE_ASSIST_ENDPOINT"
 )
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")  # replace the system's
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _EXTRAS = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")  # add to it
 
 
@@ -61,7 +62,8 @@ def child_environment(port: int, our_ca: Path, folder: Path, decrypted: list[str
     changes = {"HTTPS_PROXY": f"http://127.0.0.1:{port}"}
     if not variable("HTTP_PROXY") or any(url.startswith("http:") for url in gateways()):
         changes["HTTP_PROXY"] = changes["HTTPS_PROXY"]
-    exceptions = re.findall(r"[^,\s]+", variable("NO_PROXY"))
+    # The agent's own dev servers and tests stay off the proxy.
+    exceptions = dict.fromkeys([*re.findall(r"[^,\s]+", variable("NO_PROXY")), *_LOOPBACK])
     changes["NO_PROXY"] = ",".join(entry for entry in exceptions if not _hides(entry, decrypted))
     for name, value in changes.items():
         environment[name] = environment[name.lower()] = value
@@ -70,6 +72,8 @@ def child_environment(port: int, our_ca: Path, folder: Path, decrypted: list[str
 
 def _hides(entry: str, hosts: list[str]) -> bool:
     suffix = re.sub(r"^\*?\.|:\d+$", "", entry.lower())
+    if entry in _LOOPBACK:  # some clients take any one of these for all of them
+        return any(host in _LOOPBACK for host in hosts)
     return entry == "*" or any(host == suffix or host.endswith(f".{suffix}") for host in hosts)
 
 

@@ -63,8 +63,8 @@ function drawDays() {
     height: 220,
     hovermode: "x unified",
     bargap: data.days.length < 3 ? 0.7 : 0.2,
-    xaxis: { type: few ? "category" : "date", fixedrange: true },
-    yaxis: { tickprefix: "$" },
+    xaxis: { type: few ? "category" : "date", fixedrange: true, showgrid: false },
+    yaxis: { tickformat: "$,.2f" },
   });
 }
 

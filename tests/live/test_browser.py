@@ -81,7 +81,7 @@ def test_mitmweb_marks_filters_and_shows_each_call(ledger, page):
         page.goto(f"http://127.0.0.1:{port}/?token=test#/flows?s=~comment tools_changed")
         rows = page.locator(".flow-table tbody tr:has(.col-path)")
         expect(rows).to_have_count(1)
-        expect(rows).to_contain_text("🔴")
+        expect(rows).to_contain_text("❌")
         rows.click()
         detail = page.locator(".flow-detail")
         for shown in ("main MISS", "edited tools[3] Bash", "+ Sandbox:·on", "breakpoint, 5m"):

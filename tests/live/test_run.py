@@ -61,7 +61,7 @@ def test_b25_it_chains_the_proxy_keeps_the_ca_and_labels_the_rows(ledger, corpor
     (project / "scripts" / "__init__.py").write_text("raise SystemExit('the wrong scripts')")
     subprocess.run(["git", "init", "-q", "-b", "fix-cart", project], check=True)
     urls = ["https://api.anthropic.com/v1/messages", "https://packages.test/v1/messages"]
-    result = run(ledger, "--tag", "trial", *fetch(*urls), cwd=project, **corporate.environment)
+    result = run(ledger, "--tag", "trial", *fetch(*urls), cwd=project, PYTHONPATH=".", **corporate.environment)
     assert (result.stdout, result.returncode) == ("200\n200\n", 0)
     assert "on 1 call" in result.stderr
     assert corporate.connected == ["api.anthropic.com:443", "packages.test:443"]
@@ -93,6 +93,7 @@ def test_b24_the_child_gets_a_proxy_and_ca_but_no_base_url_and_keeps_its_umask(l
     result = run(ledger, "--", "sh", "-c", "umask; env; exit 3")
     names = {line.partition("=")[0] for line in result.stdout.splitlines()}
     assert {"HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE", "0022"} <= names
+    assert "NO_PROXY=localhost,127.0.0.1,::1" in result.stdout.splitlines()
     assert (result.returncode, [name for name in names if "BASE_URL" in name]) == (3, [])
 
 
