@@ -1,6 +1,8 @@
 """Carries the end of each conversation over to the next proxy: resuming is a leading cause of misses."""
 
+import math
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,6 +14,7 @@ from ledger.storage.shelf import Shelf
 
 MAX_BYTES = 6 * 2**20
 
+_LOOK_SECONDS = 1  # others save no more often than this
 _DECODER = msgspec.msgpack.Decoder(Trace)
 
 
@@ -19,8 +22,12 @@ class SavedTraces:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._shelf = Shelf(db, "traces", MAX_BYTES)
         self._unsaved: dict[str, Trace] = {}
+        self._looked_at = -math.inf
 
     def from_other_runs(self) -> Iterator[Trace]:
+        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
         for value in self._shelf.news():
             with suppress(msgspec.DecodeError):  # another release may have written it
                 yield _DECODER.decode(value)

@@ -26,8 +26,8 @@ from ledger.storage import store
 if TYPE_CHECKING:
     from ledger.recording.otel import Spans
 
-_SAVE_SECONDS = 0.95
-_MOVE_SECONDS = 3.7  # a plain DuckDB client sees a call within five
+_SAVE_SECONDS = 1.05
+_MOVE_SECONDS = 4.0  # a plain DuckDB client sees a call within five
 _LAST_PATIENCE = 2.0
 
 
@@ -86,7 +86,7 @@ class Worker:
                     self._spans.add(row)
 
     def _keep_house(self) -> None:
-        """After a quiet spell a row moves within a second. Under load, rows move in batches."""
+        """After a quiet spell a row moves in about a second. Under load, rows move in batches."""
         if not self._move(patience=0):  # creates the ledger, or says at once what is wrong with it
             self._unmoved.set()
         moved_at = time.monotonic()

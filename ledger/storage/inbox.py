@@ -41,7 +41,7 @@ class Inbox:
 
     def _write(self, lines: bytes) -> bool:
         """False if the file was claimed between opening and locking it."""
-        make_private(self._path.parent)
+        make_private(self._folder)
         descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -49,24 +49,26 @@ def load_lines(db: DuckDBPyConnection, files: list[Path]) -> int:
             "longest": min(_LONGEST_LINE, max(2**20, largest)),
         },
     )
-    torn: int = db.execute("DELETE FROM incoming WHERE id IS NULL").fetchall()[0][0]
-    merge_incoming(db)
-    return torn
+    return merge_incoming(db)
 
 
-def merge_incoming(db: DuckDBPyConnection) -> None:
-    """Moves the temporary table `incoming`, which has the columns of `requests` and a `prompt`."""
-    [(earliest, is_indirect, has_repeats)] = db.sql(
+def merge_incoming(db: DuckDBPyConnection) -> int:
+    """Moves the temporary table `incoming`, which has the columns of `requests` and a `prompt`.
+
+    Returns how many of its rows had no id.
+    """
+    [(earliest, is_indirect, torn, has_repeats)] = db.execute(
         """SELECT min(started_at) - INTERVAL 1 DAY, bool_or(source IN ('transcript', 'har')),
-                  count(*) > count(DISTINCT id) FROM incoming"""
+                  count(*) - count(id), count(id) > count(DISTINCT id) FROM incoming"""
     ).fetchall()
     # Only a transcript repeats a call under a later date, so live rows need not search the whole ledger.
     known = "requests" if is_indirect or earliest is None else f"(FROM requests WHERE started_at >= '{earliest}')"
+    overlaps = f"SELECT 1 FROM {known} WHERE source IN ('transcript', 'har') OR id IN (SELECT id FROM incoming) LIMIT 1"
     db.begin()
-    if has_repeats:
+    if torn or has_repeats:
         db.execute(
-            """DELETE FROM incoming WHERE rowid IN (SELECT rowid FROM incoming QUALIFY
-                   row_number() OVER (PARTITION BY id ORDER BY output_tokens DESC, started_at, rowid) > 1)"""
+            """DELETE FROM incoming WHERE rowid IN (SELECT rowid FROM incoming QUALIFY id IS NULL
+                   OR row_number() OVER (PARTITION BY id ORDER BY output_tokens DESC, started_at, rowid) > 1)"""
         )
     if is_indirect:
         _drop_weaker(db, "incoming", known)
@@ -75,13 +77,15 @@ def merge_incoming(db: DuckDBPyConnection) -> None:
             """DELETE FROM requests old USING incoming new WHERE old.id = new.id
                AND old.source = 'transcript' AND new.output_tokens > old.output_tokens"""
         )
-    db.execute(f"DELETE FROM incoming WHERE id IN (SELECT id FROM {known})")
-    if db.sql(f"SELECT 1 FROM {known} WHERE source IN ('transcript', 'har') LIMIT 1").fetchall():
+    if db.execute(overlaps).fetchall():
+        db.execute(f"DELETE FROM incoming WHERE id IN (SELECT id FROM {known})")
         _drop_weaker(db, "requests", "incoming")
-    db.execute("INSERT INTO requests BY NAME SELECT * EXCLUDE (prompt) FROM incoming")
-    db.execute("INSERT INTO prompts BY NAME SELECT unnest(prompt) FROM incoming WHERE prompt IS NOT NULL")
-    db.commit()
-    db.execute("DROP TABLE incoming")
+    db.execute(
+        """INSERT INTO requests BY NAME SELECT * EXCLUDE (prompt) FROM incoming;
+           INSERT INTO prompts BY NAME SELECT unnest(prompt) FROM incoming WHERE prompt IS NOT NULL;
+           COMMIT; DROP TABLE incoming"""
+    )
+    return int(torn)
 
 
 def _drop_weaker(db: DuckDBPyConnection, table: str, stronger: str) -> None:

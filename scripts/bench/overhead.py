@@ -27,6 +27,7 @@ def _usual_requests(count: int = 6) -> Iterator[tuple[bytes, Headers]]:
 
 def usual(folder: Path, peers: Path) -> None:
     _race("bodies of 120 to 720 kB", _usual_requests(), folder, peers)
+    _race("the same, back to back", _usual_requests(12), folder, peers, rest=0)
 
 
 def untuned(folder: Path, peers: Path) -> None:
