@@ -26,6 +26,8 @@ def name(value: Any) -> str | None:
 
 
 def count(value: Any) -> int | None:
+    if type(value) is str and value.isdecimal() and len(value) < 12:  # as protobuf's JSON spells a long
+        value = int(value)
     return int(value) if type(value) in (int, float) and 0 <= value <= MAX_COUNT else None
 
 

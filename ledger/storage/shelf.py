@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ledger.errors import UserError
 from ledger.storage.paths import make_private, state_folder
 
 
@@ -16,11 +17,14 @@ def connect(ledger: Path) -> sqlite3.Connection:
     make_private(state_folder(ledger))
     if not state_file(ledger).exists():  # closing any descriptor of a file drops this process's locks on it
         state_file(ledger).touch(0o600)
-    db = sqlite3.connect(state_file(ledger), timeout=1, check_same_thread=False)
-    db.executescript(
-        "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-        "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 1000000"
-    )
+    try:
+        db = sqlite3.connect(state_file(ledger), timeout=1, check_same_thread=False)
+        db.executescript(
+            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 1000000"
+        )
+    except sqlite3.Error as error:
+        raise UserError(f"Cannot open {state_file(ledger)}: {error}. Deleting it loses no row.") from error
     return db
 
 

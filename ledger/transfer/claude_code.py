@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from classifier.dialects.anthropic import bill, read_diagnosis
 from classifier.loose import name, obj
 from classifier.values import Json, Reply
-from ledger.transfer.logged import Logged
+from ledger.transfer.logged import Logged, check_counts
 
 _LONGEST_CALL = 900  # seconds
 
@@ -43,6 +43,12 @@ class Line(Struct, rename="camel"):
     git_branch: str | None = None
     message: _Message | None = None
     attachment: _Attachment | None = None
+
+    def __post_init__(self) -> None:
+        if self.message and self.message.usage:
+            check_counts(self.message.usage)
+            if self.timestamp is None:
+                raise ValueError("a reply has no time")
 
 
 class _Thread(Struct):

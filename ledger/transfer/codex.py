@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from classifier.loose import count, name, obj, text
 from classifier.values import Charge, Json, Reply, Usage
-from ledger.transfer.logged import Logged
+from ledger.transfer.logged import Logged, check_counts
 
 
 class _Payload(Struct):
@@ -23,6 +23,9 @@ class _Payload(Struct):
     response_id: Any = None
     usage: Any = None
     info: Any = None
+
+    def __post_init__(self) -> None:
+        check_counts(self.usage or obj(self.info).get("last_token_usage"))
 
 
 class Line(Struct):

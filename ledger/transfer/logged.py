@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from classifier.cache.analyst import Analyst
 from classifier.cache.lineage import Link
 from classifier.cache.trace import Trace
+from classifier.loose import count, obj
 from classifier.tables import Tables, provider_name
 from classifier.values import TTL_SECONDS, Reply
 from ledger.prices import Pricer
@@ -42,6 +44,12 @@ def decoded[T](lines: Iterable[bytes], shape: type[T], on_bad: Callable[[int], N
             except (ValueError, RecursionError):
                 if line.strip():
                     on_bad(number)
+
+
+def check_counts(usage: Any) -> None:
+    """Makes a line with a garbled count a bad line, not a cheaper call."""
+    if any(key.endswith("_tokens") and it is not None and count(it) is None for key, it in obj(usage).items()):
+        raise ValueError("a token count is not a number")
 
 
 def rows_of(calls: Iterable[Logged], tables: Tables, pricer: Pricer, tag: str | None) -> Iterator[Row]:

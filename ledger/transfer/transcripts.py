@@ -1,6 +1,5 @@
 """Reads the transcripts that agents keep."""
 
-import re
 from collections.abc import Iterator
 from itertools import batched, chain, islice
 from pathlib import Path
@@ -16,7 +15,10 @@ from ledger.transfer import claude_code, codex
 from ledger.transfer.logged import decoded, rows_of
 
 MAX_LINE_BYTES = 256 * 2**20
-_CODEX_LINE = re.compile(rb'"type":\s*"(session_meta|turn_context|event_msg|response_item|token_usage_record)"')
+
+
+class _AnyLine(msgspec.Struct):
+    payload: object = None  # only Codex's lines have one
 
 
 class Read(NamedTuple):
@@ -33,7 +35,7 @@ class TranscriptReader:
         bad: list[int] = []
         lines: Iterator[bytes] = iter(lambda: file.readline(MAX_LINE_BYTES), b"")
         opening = list(islice(lines, 3))
-        if any(_CODEX_LINE.search(line[:200]) for line in opening):
+        if any(line.payload for line in decoded(opening, _AnyLine, lambda number: None)):
             calls = codex.read(decoded(chain(opening, lines), codex.Line, bad.append))
         else:
             calls = claude_code.read(decoded(chain(opening, lines), claude_code.Line, bad.append))

@@ -65,6 +65,16 @@ def test_transcripts_are_found_and_each_reply_counts_once(ledger, transcripts):
     assert policies["5m"] - policies["1h"] == pytest.approx(18_500 * 2.5e-6 - 9500 * 4e-6 - 9000 * 0.1e-6)
 
 
+def test_counts_as_text_are_read_and_a_garbled_one_is_a_bad_line(ledger, tmp_path):
+    lines = [
+        reply_line("m1", 0, usage("12")),
+        reply_line("m2", 1, usage("many")),
+        reply_line("m3", 2, usage(), timestamp=None),
+    ]
+    assert imported(ledger, write_lines(tmp_path / "s.jsonl", lines))["problems"][0]["bad_lines"] == [2, 3]
+    assert query(ledger, "SELECT uncached_tokens FROM requests") == [(12,)]
+
+
 def test_only_changed_files_are_read_again(ledger, transcripts):
     imported(ledger)
     assert imported(ledger) == {"added": 0, "files": 0, "unchanged_files": 3, "problems": []}
@@ -103,7 +113,7 @@ def test_the_live_row_wins_in_either_order(lab, transcripts, live_first):
 
 def test_b10_a_forked_codex_rollout_does_not_repeat_its_parent(ledger):
     def line(kind, **payload):
-        return {"timestamp": "2027-01-02T09:00:00Z", "type": kind, "payload": payload}
+        return {"payload": payload | {"padding": "x" * 300}, "timestamp": "2027-01-02T09:00:00Z", "type": kind}
 
     def counted(total, last):
         counts = {"input_tokens": last, "cached_input_tokens": 100, "output_tokens": 7}
