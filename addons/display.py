@@ -1,5 +1,6 @@
 """A call as one line of colour."""
 
+import textwrap
 from functools import cache
 
 from rich.console import Console
@@ -27,5 +28,6 @@ def print_call(row: Row) -> None:
         (note or "", VERDICT_STYLES.get(note or "", "red")),
     )
     if result == "MISS":
-        line.append(f"\n  {row.miss_cause}: {miss_sentence(row.miss_detail, row.lost_tokens, row.wasted_usd)}", "red")
+        warning = f"{row.miss_cause}: {miss_sentence(row.miss_detail, row.lost_tokens, row.wasted_usd)}"
+        line.append("\n" + textwrap.fill(warning, 80, initial_indent="  ", subsequent_indent="  "), "red")
     _console().print(line)
