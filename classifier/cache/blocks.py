@@ -52,7 +52,7 @@ class Fingerprinter:
         return blake2b(secret.encode(), key=self._key, digest_size=8).hexdigest()
 
     def blocks(self, parts: list[Part]) -> tuple[Block, ...]:
-        if self._newer_bytes > _RECENT_BYTES:
+        if self._newer_bytes > _RECENT_BYTES + 2 * _ENTRY_OVERHEAD * len(parts):  # room for one long prompt
             self._older, self._newer, self._newer_bytes = self._newer, {}, 0
         blocks = []
         for part in parts:

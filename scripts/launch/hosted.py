@@ -1,6 +1,7 @@
 """The proxy process that `Proxy` starts. It ends when its launcher does, however that ends."""
 
 import asyncio
+import gc
 import json
 import logging
 import socket
@@ -21,6 +22,8 @@ class Control:
         self._line = line
 
     def running(self) -> None:
+        gc.freeze()
+        gc.enable()
         asyncio.get_running_loop().add_reader(self._line, self._launcher_left)
         port = ctx.master.addons.get("proxyserver").listen_addrs()[0][1]
         hosts = [
@@ -69,7 +72,7 @@ async def _serve(line: socket.socket) -> None:
     await master.run()
 
 
-if __name__ == "__main__":
+def main() -> None:
     # The launcher shows this log afterwards. mitmproxy's own warnings are about other programs' connections.
     logging.basicConfig(level=logging.ERROR, format="%(message)s")
     logging.getLogger("ledger").setLevel(logging.WARNING)

@@ -14,6 +14,8 @@ from typing import Any, Self
 from ledger.errors import UserError
 
 PROFILER = Path(__file__).parents[2] / "addons" / "profiler.py"
+# Collecting garbage during the imports would take a tenth of the start.
+_START = "import gc; gc.disable(); from scripts.launch.hosted import main; main()"
 
 
 class Proxy:
@@ -33,7 +35,7 @@ class Proxy:
         with theirs:
             # -P: the user's folder may have its own `scripts`. Its own session: Ctrl-C is for the agent.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "scripts.launch.hosted"],
+                [sys.executable, "-P", "-c", _START],
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
