@@ -23,6 +23,7 @@ from classifier.vocabulary import FORKS
 from ledger.row import Row
 
 _MAX_FLOWS = 32
+_OUTPUT_FACTOR = 5  # Claude's output price over its input price
 _POLL_SECONDS = 0.5
 
 
@@ -35,22 +36,16 @@ class _Idle(Struct):
     pings: int = 0
     spent: float = 0.0
     awaited: str | None = None  # the flow id of a ping that is on its way
+    reserved: float = 0.0  # the most that it can cost
 
-    @property
-    def next_cost(self) -> float:
+    def ping_cost(self, output_tokens: int) -> float:
         row = self.row
-        estimate = (_cached(row) * (row.read_rate or 0) + (row.uncached_tokens or 0) * (row.input_rate or 0)) / 1e6
-        return self.spent / self.pings if self.pings else estimate
+        fresh = (row.uncached_tokens or 0) + _OUTPUT_FACTOR * output_tokens
+        return (row.cached_tokens * (row.read_rate or 0) + fresh * (row.input_rate or 0)) / 1e6
 
     @property
     def rebuild_premium(self) -> float:
-        row = self.row
-        write_rate = row.write_1h_rate if row.ttl_seconds == 3600 else row.write_rate
-        return _cached(row) * ((write_rate or 0) - (row.read_rate or 0)) / 1e6
-
-
-def _cached(row: Row) -> int:
-    return (row.cache_read_tokens or 0) + (row.cache_write_tokens or 0)
+        return self.row.cached_tokens * ((self.row.rebuild_rate or 0) - (self.row.read_rate or 0)) / 1e6
 
 
 class KeepWarm:
@@ -87,24 +82,24 @@ class KeepWarm:
 
     @property
     def busy(self) -> bool:
-        """Whether the outcome of a call or a ping is still to come."""
+        """Whether the outcome of a call or a ping is still to come. A simulated clock waits for that."""
         return bool(self._finished) or any(idle.awaited for idle in self._idle.values())
 
     def ping_due(self) -> None:
-        now, limits = self.clock(), self._options.config.keep_warm
+        now = self.clock()
         for key, idle in list(self._idle.items()):
-            ttl = idle.row.ttl_seconds or 0
-            if idle.awaited or now < idle.used_at + PING_AT * ttl:
-                continue
-            pending = sum(other.next_cost for other in self._idle.values() if other.awaited)
-            worthwhile = (
-                now < idle.used_at + ttl
-                and idle.pings < limits.max_pings
-                and self._spent + pending + idle.next_cost <= limits.max_usd
-                and idle.spent + idle.next_cost <= idle.rebuild_premium
-            )
-            if not (worthwhile and self._send_ping(idle)):
+            age = (now - idle.used_at) / (idle.row.ttl_seconds or 1)
+            if age >= PING_AT and not idle.awaited and not (age < 1 and self._send_ping(idle)):
                 del self._idle[key]
+
+    def _can_afford(self, idle: _Idle, cost: float) -> bool:
+        limits = self._options.config.keep_warm
+        reserved = sum(other.reserved for other in self._idle.values() if other.awaited)
+        return (
+            idle.pings < limits.max_pings
+            and self._spent + reserved + cost <= limits.max_usd
+            and idle.spent + cost <= idle.rebuild_premium
+        )
 
     async def _watch(self) -> None:
         while True:
@@ -126,7 +121,7 @@ class KeepWarm:
             self._spent += row.cost_usd or 0
             if idle and idle.awaited == row.flow_id:
                 self._settle(idle, row)
-        elif row.kind == "main" and flow and row.outcome == "ok" and row.read_rate and _cached(row):
+        elif row.kind == "main" and flow and row.outcome == "ok" and row.read_rate and row.cached_tokens:
             self._idle.pop(key, None)
             self._idle[key] = _Idle(flow, row, row.started)
             if len(self._idle) > _MAX_FLOWS:
@@ -153,6 +148,9 @@ class KeepWarm:
             return False
         body = ping_body(outgoing.request, flows.path_of(idle.flow))
         if body is None or outgoing.identity.pings or self._is_talking(outgoing.identity.session):
+            return False
+        idle.reserved = idle.ping_cost(body["max_tokens"])
+        if not self._can_afford(idle, idle.reserved):
             return False
         ping = idle.flow.copy()
         ping.request.content = msgspec.json.encode(body)

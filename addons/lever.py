@@ -23,7 +23,6 @@ from classifier.values import Marker, Request, Rewrite, Unreadable
 from ledger.storage import shelf
 from ledger.storage.paths import hash_key
 
-_INLINE_BYTES = 2 * 2**20
 _CHOICES_BYTES = 4 * 2**20
 _CHOICES_IN_MEMORY = 1000
 
@@ -72,12 +71,8 @@ async def pull(lever: str, rewrite: Callable[[Outgoing], None], flow: http.HTTPF
             except Unreadable as reason:
                 options.faults.note(f"left a request alone ({reason})", f"{lever} is skipped", logging.WARNING)
 
-    if not _is_candidate(flow):
-        return
-    if len(flow.request.raw_content or b"") > _INLINE_BYTES:
+    if _is_candidate(flow):
         await asyncio.to_thread(attempt)  # so that other streams keep flowing
-    else:
-        attempt()
 
 
 class Pinned:

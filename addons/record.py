@@ -37,6 +37,7 @@ class Record:
         self._options = options
         self._settings: Settings | None = None
         self._handoff: Handoff | None = None
+        self._sockets: dict[str, Opened] = {}
         self._rows: deque[Row] = deque()
 
     def load(self, loader: Loader) -> None:
@@ -72,7 +73,8 @@ class Record:
     def websocket_start(self, flow: http.HTTPFlow) -> None:
         if flows.is_llm_socket(flow):
             self.in_flight[flow.id] = flow
-            self._send(Opened(flows.exchange_of(flow)))
+            self._sockets[flow.id] = Opened(flows.exchange_of(flow))
+            self._send(self._sockets[flow.id])
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         if flow.id in self.in_flight and flow.websocket:
@@ -80,6 +82,7 @@ class Record:
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         if self.in_flight.pop(flow.id, None):
+            del self._sockets[flow.id]
             self._send(flows.closing_of(flow))
 
     def done(self) -> None:
@@ -115,7 +118,7 @@ class Record:
     def _worker(self) -> Handoff:
         if self._handoff is None:
             self._settings = self._current_settings()
-            self._handoff = Handoff(self._settings, self._receive)
+            self._handoff = Handoff(self._settings, self._receive, self._sockets)
         return self._handoff
 
     def _stop(self) -> None:

@@ -5,7 +5,7 @@ from mitmproxy import http
 
 from addons.lever import Outgoing, Pinned, pull
 from addons.options import Options
-from classifier.rewrites import shaping
+from classifier.rewrites.shaping import Shaping, apply_shape
 
 
 class Shape:
@@ -25,6 +25,6 @@ class Shape:
         if not pinned:
             return
         size = len(msgspec.json.encode(outgoing.request.body))
-        if levers := shaping.apply_shape(outgoing.request, shaping.Shape.model_validate_json(pinned)):
+        if levers := apply_shape(outgoing.request, Shaping.model_validate_json(pinned)):
             body = msgspec.json.encode(outgoing.request.body)
             outgoing.send_instead(body, levers, outgoing.request.markers, removed=size - len(body))

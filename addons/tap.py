@@ -28,6 +28,12 @@ class Tap:
     def __init__(self) -> None:
         self._socket_bytes: dict[str, int] = {}
 
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        """Another program's upload, or its two-way stream, must not wait to be whole."""
+        length = flow.request.headers.get("content-length", "")
+        if not endpoint_of(flow) and not (length.isdecimal() and int(length) <= _OTHER_BODY_LIMIT):
+            flow.request.stream = True
+
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         response = flow.response
         if response and response.status_code != 101 and not callable(response.stream):

@@ -1,5 +1,7 @@
 """The TTL lever: sets every cache marker to one lifetime, or to the one that the user's history favours."""
 
+import logging
+
 import msgspec
 from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
@@ -32,7 +34,8 @@ class Ttl:
         if ctx.options.cacheprof_ttl == "auto" and {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
             from ledger.findings.policies import ttl_plan  # DuckDB stays out of the proxy otherwise
 
-            with self._options.faults.survive("choose TTLs from the ledger"):
+            # An error logged during the start would stop the proxy.
+            with self._options.faults.survive("choose TTLs from the ledger", logging.WARNING):
                 self._plan = msgspec.json.encode(ttl_plan(self._options.ledger))
 
     async def request(self, flow: http.HTTPFlow) -> None:

@@ -8,12 +8,14 @@ from classifier.compression import decompress
 from classifier.dialects import Endpoint, find_endpoint
 from classifier.framing import events, parse
 from classifier.identify import Identity, Signals, identify
+from classifier.loose import model_name
 from classifier.tables import Tables, provider_at, provider_name
 from classifier.values import Exchange, Outcome, Reply, Request, Unreadable
 from classifier.vocabulary import UNBILLED, Kind
 
 KEEPWARM = "keepwarm"
 _REGIONAL_VERTEX = re.compile(r"/locations/(?!global/)[^/]+/publishers/anthropic/")
+_UNMISTAKABLE = re.compile(r"/v1/(messages|responses)|/chat/completions|/codex/|/models?/|/v1internal:")
 _PROMPT_FIELDS = {"model", "messages", "input", "contents", "request", "prompt"}
 
 
@@ -34,10 +36,10 @@ def read_call(exchange: Exchange, tables: Tables) -> Call | None:
     if endpoint is None:
         return None
     request, request_fault = _read_request(exchange, endpoint)
-    is_other_api = request.body and not _PROMPT_FIELDS & request.body.keys() and not endpoint.kind
-    if is_other_api and not provider_at(exchange.host):
+    if not (endpoint.kind or provider_at(exchange.host) or _looks_like_a_call(exchange.path, request)):
         return None
     reply, reply_fault = _read_reply(exchange, endpoint)
+    request.model, reply.model = model_name(request.model), model_name(reply.model)
     # A cloud's URL has the prefix that sets the price, but an application profile there names no model.
     named_by_url = endpoint.model if "application-inference-profile" not in (endpoint.model or "") else None
     model = named_by_url or reply.model or endpoint.model or request.model
@@ -54,6 +56,11 @@ def read_call(exchange: Exchange, tables: Tables) -> Call | None:
         outcome=_outcome(exchange, reply),
         unread=exchange.dropped or request_fault or reply_fault,
     )
+
+
+def _looks_like_a_call(path: str, request: Request) -> bool:
+    """Other services have a /messages or /responses too. If the body is unreadable, only the path can tell."""
+    return bool(_PROMPT_FIELDS & request.body.keys() if request.body else _UNMISTAKABLE.search(path))
 
 
 def _read_request(exchange: Exchange, endpoint: Endpoint) -> tuple[Request, str | None]:

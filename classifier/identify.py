@@ -36,7 +36,8 @@ class Signals:
     def hold(self, condition: Condition) -> bool:
         for signal, pattern in condition.items():
             texts = self._texts(signal)
-            if (bool(texts) and any(map(pattern.search, texts))) == (signal[:4] == "not "):
+            found, wanted = bool(texts) and any(map(pattern.search, texts)), not signal.startswith("not ")
+            if found != wanted:
                 return False
         return True
 

@@ -1,5 +1,6 @@
 """Typed access to JSON that we do not control: a value of the wrong type counts as absent."""
 
+import re
 from typing import Any
 
 from classifier.values import Json
@@ -23,6 +24,11 @@ def text(value: Any) -> str:
 def name(value: Any) -> str | None:
     """An identifier, cut short so that a hostile one cannot bloat the ledger."""
     return value[:MAX_NAME] if value and type(value) is str else None
+
+
+def model_name(value: Any) -> str | None:
+    """A model may be named by an ARN, which holds an AWS account id."""
+    return name(re.sub(r":\d{12}:", "::", text(value)))
 
 
 def count(value: Any) -> int | None:

@@ -51,7 +51,7 @@ class _Socket:
         self._handshake = handshake
         self._headers = dict(handshake.response_headers)
         self._lanes: dict[str | None, deque[_Turn]] = {}
-        self._turns = 0
+        self._turn = 0
 
     def receive(self, frame: Frame) -> Iterator[Exchange]:
         try:
@@ -79,8 +79,9 @@ class _Socket:
             yield self._end(next(iter(self._lanes)), closed.at, client_left=closed.by_client)
 
     def _begin(self, lane: str | None, request: bytes, at: float) -> None:
-        self._lanes.setdefault(lane, deque()).append(_Turn(self._turns, request, at))
-        self._turns += 1
+        # Numbered by time, so that a turn has one number even to a reader that missed those before it.
+        self._turn = max(self._turn + 1, round(at * 1e6))
+        self._lanes.setdefault(lane, deque()).append(_Turn(self._turn, request, at))
 
     def _add(self, turn: _Turn, frame: Frame) -> None:
         turn.first_byte_at = turn.first_byte_at or frame.at
@@ -123,7 +124,7 @@ class Sockets:
     def receive(self, event: SocketEvent) -> Iterator[Exchange]:
         """The turns that this event ends."""
         if isinstance(event, Opened):
-            self._open[event.handshake.flow_id] = _Socket(event.handshake)
+            self._open.setdefault(event.handshake.flow_id, _Socket(event.handshake))
         elif event.flow_id not in self._open:
             return
         elif isinstance(event, Frame):

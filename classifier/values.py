@@ -39,7 +39,7 @@ class Exchange(Struct, kw_only=True):
     """One request and its reply as they crossed the wire, still compressed. Times are Unix seconds."""
 
     flow_id: str
-    turn: int = 0  # counts the calls of a WebSocket
+    turn: int = 0  # tells the calls of a WebSocket apart
     method: str = "POST"
     host: str
     path: str  # without the query string

@@ -11,8 +11,8 @@ import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from classifier.rewrites.ping import MAX_PINGS
-from classifier.rewrites.shaping import Shape
-from classifier.tables import CacheRules, Harness, KindRule, Row, Tables
+from classifier.rewrites.shaping import Shaping
+from classifier.tables import CacheRules, Entry, Harness, KindRule, Tables
 from ledger.errors import UserError
 
 MAX_CONFIG_BYTES = 2**20
@@ -31,7 +31,7 @@ Host = Annotated[str, AfterValidator(host_of)]
 Dollars = Annotated[float, BeforeValidator(str), Field(ge=0, allow_inf_nan=False)]  # so that `yes` is not 1
 
 
-class Price(Row):
+class Price(Entry):
     """USD per million tokens."""
 
     input: Dollars
@@ -41,27 +41,27 @@ class Price(Row):
     cache_write_1h: Dollars | None = None
 
 
-class KeepWarm(Row):
+class PingLimits(Entry):
     max_pings: int = Field(default=MAX_PINGS, ge=1)
     max_usd: Dollars = 2.0  # for as long as the proxy runs
 
 
-class Config(Row):
+class Config(Entry):
     hosts: tuple[Host, ...] = ()
     ttl_hosts: tuple[Host, ...] = ()
     prices: dict[str, Price] = Field(default_factory=dict)
     harnesses: tuple[Harness, ...] = ()
     rules: tuple[KindRule, ...] = ()
     caches: tuple[CacheRules, ...] = ()
-    keep_warm: KeepWarm = Field(default_factory=KeepWarm)
-    shape: Shape = Field(default_factory=Shape)
+    keep_warm: PingLimits = Field(default_factory=PingLimits)
+    shape: Shaping = Field(default_factory=Shaping)
 
     def tables(self) -> Tables:
         return Tables(self.harnesses, self.rules, self.caches)
 
 
 # Not validated: building the validators would be a noticeable part of the proxy's start.
-DEFAULTS = Config.model_construct(keep_warm=KeepWarm.model_construct(), shape=Shape.model_construct())
+DEFAULTS = Config.model_construct(keep_warm=PingLimits.model_construct(), shape=Shaping.model_construct())
 
 
 def load_config(given: str | Path | None = None) -> Config:

@@ -19,13 +19,14 @@ BURN_SECONDS = 600
 class Totals(Struct, kw_only=True):
     calls: int = 0
     sent_tokens: int = 0
+    rated_tokens: int = 0  # sent to a provider that reports its reads
     read_tokens: int = 0
     cost_usd: float = 0.0
     unpriced: int = 0
 
     @property
     def hit_rate(self) -> float | None:
-        return self.read_tokens / self.sent_tokens if self.sent_tokens else None
+        return self.read_tokens / self.rated_tokens if self.rated_tokens else None
 
     @property
     def cost_label(self) -> str:

@@ -14,31 +14,14 @@ from msgspec import Struct
 from classifier.tables import providers
 from classifier.vocabulary import EXPECTED
 from ledger.config import Price
+from ledger.rates import Rates
 from ledger.row import Pass, Row
 
 _PRICE_PERIOD = 900  # seconds; prices change on a date, or on a quarter of an hour at the finest
 _REGIONAL_PREMIUM = 1.1
 _HAS_REGIONAL_PRICE = re.compile(r"claude-\w+-(4[-.][5-9]\b|[5-9])")
 _UNLISTED_TIERS = {"batch": 0.5, "flex": 0.5, "priority": 0, "fast": 0, "ultrafast": 0}  # 0: we cannot know
-_WRITE_12H_FACTOR = 2.5
 _DECORATION = re.compile(r"^arn:.*/|^models/|^publishers/.*/|\[\w+\]$")
-
-
-class Rates(Struct, frozen=True):
-    """USD per million tokens, and per search."""
-
-    input: float
-    read: float
-    write: float
-    write_1h: float | None
-    output: float
-    web_search: float = 0.0
-    file_search: float = 0.0
-
-    def fresh_cost(self, uncached: int, write: int, write_1h: int, write_12h: int) -> float:
-        short = write - write_1h - write_12h
-        long = write_1h * (self.write_1h or self.write) + write_12h * self.input * _WRITE_12H_FACTOR
-        return (uncached * self.input + short * self.write + long) / 1e6
 
 
 class _Tariff(Struct, frozen=True):

@@ -9,7 +9,7 @@ from classifier.cache.analyst import Analysis
 from classifier.cache.context import Fill
 from classifier.cache.diagnosis import provider_agrees
 from classifier.cache.layout import NewBlock
-from classifier.values import Reply, Usage
+from classifier.values import TTL_SECONDS, Reply, Usage
 
 
 class Labels(Struct, frozen=True):
@@ -129,7 +129,16 @@ class Row(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def prompt_tokens(self) -> int:
-        return (self.uncached_tokens or 0) + (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+        return (self.uncached_tokens or 0) + self.cached_tokens
+
+    @property
+    def cached_tokens(self) -> int:
+        return (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+
+    @property
+    def rebuild_rate(self) -> float | None:
+        """The price of writing its prompt again, for the same lifetime."""
+        return (self.write_1h_rate if self.ttl_seconds == TTL_SECONDS["1h"] else None) or self.write_rate
 
     @property
     def started(self) -> float:
@@ -169,30 +178,27 @@ def new_row(analysis: Analysis, reply: Reply) -> Row:
         shared_with=reuse.shared_with,
     )
     if miss := analysis.miss:
-        row.miss_cause, row.miss_location, row.miss_detail = (
-            miss.cause.name,
-            miss.cause.location,
-            miss.cause.detail,
-        )
-        row.miss_sort, row.miss_also, row.lost_tokens = (
-            miss.cause.sort,
-            ", ".join(miss.also) or None,
-            miss.lost_tokens,
-        )
+        row.miss_cause = miss.cause.name
+        row.miss_location = miss.cause.location
+        row.miss_detail = miss.cause.detail
+        row.miss_sort = miss.cause.sort
+        row.miss_also = ", ".join(miss.also) or None
+        row.lost_tokens = miss.lost_tokens
     if usage := reply.usage:
         _add_usage(row, usage, reply)
     return row
 
 
 def _add_usage(row: Row, usage: Usage, reply: Reply) -> None:
-    row.uncached_tokens, row.cache_read_tokens, row.cache_write_tokens = (
-        usage.uncached,
-        usage.read,
-        usage.write,
-    )
-    row.cache_write_1h_tokens, row.cache_write_12h_tokens = usage.write_1h, usage.write_12h
-    row.output_tokens, row.reasoning_tokens = usage.output, usage.reasoning
-    row.web_searches, row.file_searches = reply.web_searches, reply.file_searches
+    row.uncached_tokens = usage.uncached
+    row.cache_read_tokens = usage.read
+    row.cache_write_tokens = usage.write
+    row.cache_write_1h_tokens = usage.write_1h
+    row.cache_write_12h_tokens = usage.write_12h
+    row.output_tokens = usage.output
+    row.reasoning_tokens = usage.reasoning
+    row.web_searches = reply.web_searches
+    row.file_searches = reply.file_searches
     row.price_context = ",".join(f"{key}={value}" for key, value in reply.price_context.items()) or None
     if reply.free or reply.cost_usd is not None:
         row.cost_usd, row.cost_source = reply.cost_usd or 0.0, "provider"

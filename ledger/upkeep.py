@@ -11,6 +11,7 @@ from duckdb import DuckDBPyConnection
 from ledger import live
 from ledger.findings.calls import Calls
 from ledger.prices import Pricer
+from ledger.recording.traces import trace_shelf
 from ledger.row import Row
 from ledger.storage import shelf
 from ledger.storage.payloads import PayloadRing
@@ -25,15 +26,18 @@ _PRICED = {"cost_source": "VARCHAR"} | dict.fromkeys(
 
 def prune(calls: Calls, ledger: Path) -> None:
     """A conversation's blocks stay for as long as any of its requests, which build on them."""
-    db = calls.db
-    sessions = [row["session_id"] for row in calls.rows("SELECT DISTINCT session_id FROM calls")]
-    db.begin()
-    db.execute(f"DELETE FROM requests WHERE {calls.condition}")
-    db.execute("DELETE FROM prompts WHERE NOT EXISTS (FROM requests WHERE conversation_id = prompts.conversation_id)")
-    db.commit()
     with closing(shelf.connect(ledger)) as state:
+        sessions = calls.rows("SELECT DISTINCT session_id FROM calls")
+        live.board(state).put({row["session_id"]: None for row in sessions})
+        traces = trace_shelf(state)
+        ends = calls.rows("SELECT id FROM calls WHERE id IN (SELECT unnest($saved::VARCHAR[]))", saved=traces.keys())
+        traces.put({row["id"]: None for row in ends})
         PayloadRing(state).clear()
-        live.board(state).put(dict.fromkeys(sessions))
+    calls.db.execute(
+        f"""BEGIN; DELETE FROM requests WHERE {calls.condition};
+            DELETE FROM prompts WHERE NOT EXISTS (FROM requests WHERE conversation_id = prompts.conversation_id);
+            COMMIT"""
+    )
 
 
 def reprice(calls: Calls, pricer: Pricer) -> int:

@@ -69,7 +69,7 @@ class Analyst:
             analysis.previous = pair.before
             analysis.prefix_change = change.detail if (change := pair.change) else None
             analysis.dropped_features = _dropped_features(pair)
-            if trace.usage and (miss is None or (miss.cause.name == "ttl_expired" and not miss.also)):
+            if trace.usage and (miss is None or (miss.is_only("ttl_expired") and _rewrites_entry(pair))):
                 _renew(pair.before, trace)
         return analysis
 
@@ -86,6 +86,15 @@ class Analyst:
         had_main = trace.kind == "main" or (had_main and last is not None and last.session_id == session)
         self._unnamed_sessions[trace.harness] = trace, had_main
         return session
+
+
+def _rewrites_entry(pair: Pair) -> bool:
+    """A fork that marks only its own instruction leaves nothing that the next turn could read."""
+    start, after = pair.before.cached_blocks, pair.after
+    return not after.needs_markers or any(
+        marker.index + 1 >= start and all(block.role == "assistant" for block in after.blocks[start : marker.index + 1])
+        for marker in after.markers
+    )
 
 
 def _renew(entry: Trace, reader: Trace) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from hashlib import blake2b
+from itertools import chain
 from sys import intern
 from typing import Any
 
@@ -56,8 +57,8 @@ class Fingerprinter:
             self._older, self._newer, self._newer_bytes = self._newer, {}, 0
         blocks = []
         for part in parts:
-            digest = xxh3_64_intdigest(_hashable(part.content), self._seeds[part.role])
-            block = (self._newer.get(digest) or self._keep(part, digest))[0]
+            quick = xxh3_64_intdigest(_hashable(part.content), self._seeds[part.role])
+            block = (self._newer.get(quick) or self._keep(part, quick))[0]
             if block.path != part.path or block.section != part.section:
                 block = replace(block, path=intern(part.path), section=part.section)
             blocks.append(block)
@@ -65,7 +66,8 @@ class Fingerprinter:
 
     def content(self, block: Block) -> Any:
         """The block's content if it is still in memory, else None."""
-        _, encoded = self._newer.get(block.digest) or self._older.get(block.digest) or (None, b"")
+        entries = chain(reversed(self._newer.values()), self._older.values())
+        encoded = next((encoded for known, encoded in entries if known.digest == block.digest), b"")
         return msgspec.json.decode(encoded) if encoded else None
 
     def line_hashes(self, content: Any) -> tuple[tuple[str, bytes], ...]:
@@ -77,17 +79,18 @@ class Fingerprinter:
             for lines in [text.encode().split(b"\n")]
         )
 
-    def _keep(self, part: Part, digest: int) -> tuple[Block, bytes]:
-        entry = self._older.get(digest)
+    def _keep(self, part: Part, quick: int) -> tuple[Block, bytes]:
+        entry = self._older.get(quick)
         if entry is None:
-            encoded = canonical(part.content)
+            # The quick hash would give its seed away, so only a cryptographic hash of it is ever stored.
+            encoded, digest = canonical(part.content), int(self.label(str(quick)), 16)
             size = _weight(encoded)
             cuttable, noise = trimmable_bytes(part.content) if part.type == "tool_result" else (0, 0)
             lines = () if part.section == "messages" else self.line_hashes(part.content)
             path, name = intern(part.path), part.name and intern(part.name)  # every conversation repeats these
             block = Block(path, part.section, part.role, part.type, name, size, digest, cuttable, noise, lines)
             entry = block, encoded if len(encoded) <= _LARGEST_KEPT else b""
-        self._newer[digest] = entry
+        self._newer[quick] = entry
         self._newer_bytes += len(entry[1]) + _ENTRY_OVERHEAD
         return entry
 

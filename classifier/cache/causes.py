@@ -57,7 +57,8 @@ class Pair:
         before, after = self.before, self.after
         if self.link.compacted or self.divergence is None or after.kind != before.kind:
             return self.link.compacted
-        return 2 * len(after.history) < len(before.history) and before.history[0] not in after.history
+        opens_anew = set(after.history[:1]).isdisjoint(before.history)  # a sliding window opens with an old message
+        return opens_anew and 2 * len(after.history) < len(before.history)
 
     def replaces_tail(self, split: Divergence) -> bool:
         if split.section != "messages" or self.after.turns > self.before.turns:

@@ -29,6 +29,9 @@ class Miss(Struct, frozen=True):
     lost_tokens: int
     also: tuple[str, ...] = ()
 
+    def is_only(self, *causes: str) -> bool:
+        return {self.cause.name, *self.also} <= set(causes)
+
 
 def diagnose(pair: Pair, provider_reason: str | None) -> Miss | None:
     before, after = pair.before, pair.after

@@ -43,7 +43,7 @@ class Lineage:
         if named and not (named.thread == trace.thread and _may_follow(named, trace)):
             named = None
         best = named if named and not named.continued else self._best_match(trace, named)
-        if best and best.kind == "prewarm" != trace.kind:  # a resumed conversation opens with one too
+        if best and best.kind == "prewarm" and trace.kind != "prewarm":  # a resumed conversation opens with one too
             best = self._best_match(trace, None) or best
         end = self._end_of(best) if best else self._end_of_thread(trace)
         if end and end.kind == trace.kind and _was_compacted(end, trace):

@@ -17,9 +17,6 @@ class Memory:
         self._index: dict[Hashable, list[Trace]] = {}
         self._blocks = 0
 
-    def __len__(self) -> int:
-        return len(self._traces)
-
     def add(self, trace: Trace) -> None:
         if trace.id in self._traces:
             self._forget(self._traces[trace.id])

@@ -67,12 +67,22 @@ def reuse_of(trace: Trace, pair: Pair | None, miss: Miss | None, prefixes: Share
         reuse.tokens = read
         reuse.idle_seconds = max(0, pair.idle + before.used_at - before.needed_at)
         reuse.kept_warm = not pair.expired and reuse.idle_seconds > ttl
-        only_expired = pair.expired and (miss is None or (miss.cause.name == "ttl_expired" and not miss.also))
-        if only_expired and before.usage:
-            reuse.tokens = max(read, min(before.usage.cached, trace.usage.cached))
+        if pair.expired and (miss is None or miss.is_only("ttl_expired", "history_changed", "rewound")):
+            reuse.tokens = max(read, min(_longest_entry(pair), trace.usage.cached))
     # What was really read outranks what we would expect from the requests that we saw.
     if read and (pair is None or pair.expired):
         reuse.shared_tokens, reuse.shared_idle_seconds = read, min(reuse.shared_idle_seconds or 0, ttl)
     elif (reuse.shared_idle_seconds or 0) <= ttl:
         reuse.shared_tokens = min(reuse.shared_tokens, read)
     return reuse
+
+
+def _longest_entry(pair: Pair) -> int:
+    """The tokens of the last earlier request that this one still starts with."""
+    before, split = pair.before, pair.divergence
+    if split is None or len(split.shared) >= before.cached_blocks:
+        return before.usage.cached if before.usage else 0
+    blocks = [*split.shared, split.old[0]]
+    # Each request ended where a reply begins.
+    ends = [i for i in range(1, len(blocks)) if blocks[i].role == "assistant" and blocks[i - 1].role != "assistant"]
+    return before.tokens_in(blocks[: max(ends, default=before.head)])

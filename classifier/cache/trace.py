@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
@@ -125,8 +126,7 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
     if request.delta and parent:
         _extend(trace, parent, call)
     if not trace.has_gaps:
-        roles = [block.role for block in trace.blocks]
-        trace.turns = sum(now == "assistant" != last for last, now in zip(["", *roles], roles, strict=False))
+        trace.turns = [role for role, _ in groupby(block.role for block in trace.blocks)].count("assistant")
     trace.digests = tuple([block.digest for block in trace.blocks])
     trace.head = next((i for i, block in enumerate(trace.blocks) if block.section == "messages"), len(trace.blocks))
     trace.size = sum([block.size for block in trace.blocks])

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from classifier.dialects import anthropic, chat, converse, gemini, invoke, responses
-from classifier.loose import MAX_NAME
+from classifier.loose import model_name
 from classifier.values import Json, Reply, Request
 from classifier.vocabulary import Kind
 
@@ -43,18 +43,17 @@ _PATHS: list[tuple[str, Dialect, Kind | None]] = [
     (_GEMINI + r"countTokens", gemini, "token_count"),
     (_GEMINI + r"(?:streamG|g)enerateContent", gemini, None),
 ]
-_AWS_ACCOUNT = re.compile(r":\d{12}:")
 
 
 @lru_cache(maxsize=256)
 def find_endpoint(method: str, path: str) -> Endpoint | None:
     """The LLM endpoint at a path without its query, or None for other traffic."""
-    if path.endswith("/api/hello") and method in ("HEAD", "GET"):
+    if path.endswith("/api/hello") and method == "HEAD":
         return Endpoint(anthropic, kind="connectivity")
     if method != "POST":
         return None
     for pattern, dialect, kind in _PATHS:
         if match := re.search(f"(?:{pattern})/?$", unquote(path)):
-            model = _AWS_ACCOUNT.sub("::", match.groupdict().get("model") or "")[:MAX_NAME]
-            return None if dialect is invoke and "embed" in model else Endpoint(dialect, model or None, kind)
+            model = model_name(match.groupdict().get("model"))
+            return None if dialect is invoke and "embed" in (model or "") else Endpoint(dialect, model, kind)
     return None

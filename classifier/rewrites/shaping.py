@@ -8,11 +8,11 @@ from pydantic import Field
 from classifier.loose import obj
 from classifier.rewrites.paths import locate
 from classifier.rewrites.trimming import cut, map_texts, strip_noise
-from classifier.tables import Row
+from classifier.tables import Entry
 from classifier.values import Request
 
 
-class Shape(Row):
+class Shaping(Entry):
     drop_tools: tuple[str, ...] = ()
     cut_results: int | None = Field(default=None, ge=300)  # characters to keep of each
     strip_noise: bool = False
@@ -22,7 +22,7 @@ class Shape(Row):
         return bool(self.drop_tools or self.cut_results or self.strip_noise)
 
 
-def apply_shape(request: Request, shape: Shape) -> list[str]:
+def apply_shape(request: Request, shape: Shaping) -> list[str]:
     """Edits `request.body` in place, and names the levers that changed it."""
     levers = {
         "drop_tools": _drop_tools(request, shape.drop_tools),

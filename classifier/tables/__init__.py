@@ -16,11 +16,11 @@ Signal = Annotated[str, StringConstraints(pattern=r"^(not )?(system|user|history
 Condition = dict[Signal, re.Pattern[str]]
 
 
-class Row(BaseModel):
+class Entry(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Provider(Row):
+class Provider(Entry):
     name: str
     hosts: tuple[str, ...] = ()
     path: re.Pattern[str] | None = None
@@ -29,7 +29,7 @@ class Provider(Row):
     takes_ttl: bool = False
 
 
-class Harness(Row):
+class Harness(Entry):
     name: str
     when: tuple[Condition, ...]
     session: tuple[Signal, ...] = ()
@@ -39,7 +39,7 @@ class Harness(Row):
     pings: bool = False  # it can keep its own cache warm
 
 
-class KindRule(Row):
+class KindRule(Entry):
     id: str
     kind: Kind
     when: Condition
@@ -47,7 +47,7 @@ class KindRule(Row):
     agent_type: str | None = None
 
 
-class CacheRules(Row):
+class CacheRules(Entry):
     models: re.Pattern[str]
     explicit: bool = False  # nothing is cached without a marker
     ttl_seconds: int = 300

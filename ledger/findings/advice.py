@@ -6,23 +6,9 @@ from typing import NamedTuple
 from classifier.durations import duration
 from ledger.findings import misses
 from ledger.findings.calls import FRESH_RATE, HIT_RATE, PROMPT, Calls, Record
-from ledger.findings.fixes import VOLATILE, fix_for
+from ledger.findings.fixes import fix_for, title_for
 from ledger.wording import POLICY_LABELS, dollars, percent, plural, tokens
 
-_TITLES = {
-    "ttl_expired": "The cache expires between turns",
-    "model_changed": "The model changes mid-conversation",
-    "params_changed": "A setting changes mid-conversation",
-    "account_changed": "Calls move between accounts",
-    "cache_key_changed": "The cache key changes",
-    "tools_changed": "The tool list is unstable",
-    "system_changed": "The system prompt changes",
-    "history_changed": "Earlier messages are edited",
-    "breakpoints_missing": "Requests have no cache marker",
-    "breakpoint_stuck": "The last marker does not advance",
-    "lookback_overflow": "Turns outrun the marker's lookback",
-    "too_early": "Requests go out before the cache is readable",
-}
 # Every session has idle tools and long results. They are worth a word only above this share and these dollars.
 _NOTABLE_TOOLS = (0.12, 0.10)
 _NOTABLE_RESULTS = (0.30, 0.50)
@@ -58,15 +44,14 @@ def _misses(calls: Calls, recommendation: Record | None) -> Iterator[Advice]:
     by_fix: dict[tuple[str, str | None], list[Record]] = {}
     for it in misses.findings(calls, limit=200):
         has_better_advice = it["by_compaction"] or (it["cause"] == "ttl_expired" and recommendation)
-        if it["cause"] in _TITLES and not has_better_advice:
+        if title_for(it["cause"], None) and not has_better_advice:
             by_fix.setdefault((it["cause"], it["fix"]), []).append(it)
     for (cause, fix), found in by_fix.items():
         worst, count = found[0], sum(it["requests"] for it in found)
-        is_volatile = cause == "system_changed" and worst["sort"] in VOLATILE
         usd = None if worst["wasted_usd"] is None else sum(it["wasted_usd"] or 0 for it in found)
         lost = tokens(sum(it["lost_tokens"] for it in found))
         evidence = f"{plural(count, 'miss')}, {lost} tokens: {worst['detail']}"
-        title = "Volatile text sits above a breakpoint" if is_volatile else _TITLES[cause]
+        title = title_for(cause, worst["sort"]) or cause
         yield Advice(cause, title, usd, evidence, fix, example_id=worst["id"])
 
 

@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from classifier.vocabulary import FORKS
 from ledger.filters import Filters
 from ledger.storage import store
+from ledger.storage.literals import quote
 
 type Record = dict[str, Any]
 
@@ -56,7 +57,7 @@ def _condition(filters: Filters) -> str:
         ("harness = {}", filters.harness),
         ("tag = {}", filters.tag),
     )
-    return " AND ".join(test.format(store.quote(value)) for test, value in tests if value is not None) or "true"
+    return " AND ".join(test.format(quote(value)) for test, value in tests if value is not None) or "true"
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from classifier.vocabulary import TURNS
+from classifier.vocabulary import TURNS, UNBILLED
 from ledger.findings import totals
 from ledger.findings.calls import Calls, Record
-from ledger.storage.store import quote
+from ledger.storage.literals import quote
 from ledger.wording import dollars, plural
 
 _NAMED = 10
@@ -44,20 +44,23 @@ def _results(calls: Calls, limits: Limits, total: Record) -> Iterator[Result]:
         message = f"hit rate {'unknown' if rate is None else f'{rate:.1%}'}, minimum {limits.min_hit_rate:.1%}"
         passed = rate is not None and rate >= limits.min_hit_rate
         yield result("min_hit_rate", passed, message, "true", "uncached_tokens + cache_write_tokens")
-    for column, limit, known in (
+    silent = f"(uncached_tokens IS NULL AND outcome = 'ok' AND kind NOT IN {UNBILLED})"
+    for column, limit, expected in (
         ("wasted_usd", limits.max_wasted_usd, "miss_cause IS NOT NULL"),
         ("cost_usd", limits.max_cost_usd, "uncached_tokens IS NOT NULL"),
     ):
         if limit is not None:
-            unpriced = _count(calls, f"{known} AND {column} IS NULL")
+            unknown = f"({silent} OR {expected} AND {column} IS NULL)"
+            unpriced = _count(calls, unknown)
             message = f"{column.removesuffix('_usd')} {dollars(total[column])}, maximum {dollars(limit)}"
-            message += f"; {plural(unpriced, 'call')} without a price" * bool(unpriced)
+            message += f"; {plural(unpriced, 'call')} without a price or without usage" * bool(unpriced)
             passed = not unpriced and total["uncached_tokens"] is not None and (total[column] or 0) <= limit
-            yield result(f"max_{column}", passed, message, f"{known} AND coalesce({column} > 0, true)", column)
+            yield result(f"max_{column}", passed, message, f"{unknown} OR {column} > 0", column)
     for cause in limits.forbid:
-        culprits = f"miss_cause = {quote(cause)}"
+        culprits, can_tell = f"miss_cause = {quote(cause)}", total["hit_rate"] is not None
         count = _count(calls, culprits)
-        yield result(f"forbid {cause}", not count, f"{plural(count, 'request')} with {cause}", culprits, "wasted_usd")
+        message = f"{plural(count, 'request')} with {cause}" if can_tell else f"no usage was reported to show {cause}"
+        yield result(f"forbid {cause}", can_tell and not count, message, culprits, "wasted_usd")
     if limits.stable_prefix:
         culprits = f"prefix_change IS NOT NULL AND kind IN {TURNS}"
         count = _count(calls, culprits)

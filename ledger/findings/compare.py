@@ -4,7 +4,7 @@ from ledger.errors import UserError
 from ledger.findings import totals
 from ledger.findings.calls import PROMPT, Calls, Record
 from ledger.findings.policies import WRITE_RATE
-from ledger.storage.store import quote
+from ledger.storage.literals import quote
 
 
 def arm(calls: Calls, name: str) -> Record:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-VOLATILE = ("timestamp", "id", "counter", "path")
+_VOLATILE = ("timestamp", "id", "counter", "path")
 
 
 @cache
@@ -13,7 +13,14 @@ def _table() -> dict[str, dict[str, str]]:
     return dict(yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), yaml.CSafeLoader))
 
 
+def _texts(finding: str, sort: str | None) -> dict[str, str]:
+    return _table().get(f"{finding}/{'volatile' if sort in _VOLATILE else sort}") or _table().get(finding, {})
+
+
 def fix_for(finding: str, sort: str | None, harness: str | None) -> str | None:
-    detail = "volatile" if sort in VOLATILE else sort
-    texts = _table().get(f"{finding}/{detail}") or _table().get(finding, {})
+    texts = _texts(finding, sort)
     return texts.get(harness or "") or texts.get("any")
+
+
+def title_for(cause: str, sort: str | None) -> str | None:
+    return _texts(cause, sort).get("title") or _texts(cause, None).get("title")

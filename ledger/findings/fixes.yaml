@@ -1,6 +1,7 @@
 # What to do about a miss. The most specific key wins: `cause/sort`, then `cause`.
-# Under each, a harness's own text replaces `any`.
+# Under each, a harness's own text replaces `any`. A cause with a `title` also becomes advice.
 ttl_expired:
+  title: The cache expires between turns
   any: >-
     Come back within the TTL, or compact before a break. `cacheprof whatif` shows whether a longer TTL
     or keep-warm would have paid.
@@ -11,11 +12,13 @@ ttl_expired/slow tool:
 ttl_expired/slow generation:
   any: The TTL counts from the start of a request. Lower the effort or the output limit, or use the 1h TTL.
 model_changed:
+  title: The model changes mid-conversation
   any: Keep to one model for a conversation. Give work for another model to a subagent or a new session.
   claude-code: >-
     Choose the model before the first prompt. Avoid /model and opusplan mid-session; use a subagent,
     or /clear first.
 params_changed:
+  title: A setting changes mid-conversation
   any: Keep this setting fixed for a conversation, and change it only when starting a new one.
   claude-code: Set /effort and /fast before the first prompt, or just after /clear or /compact.
 params_changed/ttl:
@@ -27,10 +30,13 @@ params_changed/beta:
 params_changed/key order:
   any: Serialise `tools`, `system` and `messages` in the same order on every call.
 account_changed:
+  title: Calls move between accounts
   any: Caches belong to one workspace. Pin each session to one key, and make your gateway's routing sticky.
 cache_key_changed:
+  title: The cache key changes
   any: Send one prompt_cache_key for the whole session, and give subagents and forks their parent's.
 tools_changed:
+  title: The tool list is unstable
   any: >-
     Fix the tool list at the first turn and keep its descriptions constant. Add tools later by
     deferred loading or in an appended message.
@@ -44,11 +50,13 @@ tools_changed/key order:
 tools_changed/line order:
   any: Sort the list inside this tool's definition, so that it reads the same on every call.
 system_changed:
+  title: The system prompt changes
   any: Never edit the system prompt mid-conversation. Deliver the change as an appended message.
   claude-code: >-
     Resume with the same Claude Code version, folder and flags. If you use --append-system-prompt,
     keep its text constant.
 system_changed/volatile:
+  title: Volatile text sits above a breakpoint
   any: >-
     Move the changing text below the last breakpoint: into the first user message, or an appended one.
     Put what never changes first, then the project, then the user.
@@ -58,6 +66,7 @@ system_changed/volatile:
 system_changed/billing block:
   any: Set CLAUDE_CODE_ATTRIBUTION_HEADER=0 when Claude Code talks to anything but api.anthropic.com.
 history_changed:
+  title: Earlier messages are edited
   any: >-
     Only append to the history, and resend exactly what was sent. Look for a hook, plugin or proxy
     that trims or reshapes old messages. If you must prune, do it rarely and in bulk.
@@ -67,17 +76,21 @@ history_changed/whitespace:
 history_changed/thinking dropped:
   any: Use a model that keeps its thinking (Opus 4.5, Sonnet 4.6, Haiku 5.5 or later), or turn thinking off.
 breakpoints_missing:
+  title: Requests have no cache marker
   any: >-
     Add `"cache_control": {"type": "ephemeral"}` at the top level of the request, or on its last
     block. If the agent does, a gateway is removing it.
   claude-code: Unset DISABLE_PROMPT_CACHING, and check that your gateway passes cache_control through.
   aider: Pass `--cache-prompts`, with a model that has `cache_control` in its model settings, such as `sonnet`.
 breakpoint_stuck:
+  title: The last marker does not advance
   any: Move the last marker to the newest block on every call, tool results included.
   cline: Cline marks only your last typed message. Keep tool loops short, or use its OpenRouter provider.
 lookback_overflow:
+  title: Turns outrun the marker's lookback
   any: Keep a second marker at the previous request's tail, at most 20 blocks behind the new one.
 too_early:
+  title: Requests go out before the cache is readable
   any: Wait for the first reply to begin before sending others that share its prefix.
 below_minimum:
   any: Nothing to fix. The prompt is shorter than this model can cache.

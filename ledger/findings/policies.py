@@ -11,6 +11,7 @@ from classifier.rewrites.ping import MAX_PINGS, PING_AT
 from classifier.vocabulary import EXPECTED
 from ledger.findings.calls import FAMILY, Calls, Record, open_calls
 from ledger.findings.fixes import fix_for
+from ledger.rates import WRITE_12H_FACTOR
 
 TTLS = {"5m": ("300", "write_rate"), "1h": ("3600", "write_1h_rate")}
 GAPS = {"under 1m": 60, "1-5m": 300, "5-15m": 900, "15-60m": 3600, "over 1h": None}
@@ -29,7 +30,8 @@ PRICED = f"""(
            -- what the call cost apart from its cached tokens, which no policy changes
            cost_usd - coalesce((coalesce(cache_read_tokens, 0) * read_rate + cache_write_tokens * write_rate
                + coalesce(cache_write_1h_tokens * (write_1h_rate - write_rate), 0)
-               + coalesce(cache_write_12h_tokens * (2.5 * input_rate - write_rate), 0)) / 1e6, 0) AS fixed_usd
+               + coalesce(cache_write_12h_tokens * ({WRITE_12H_FACTOR} * input_rate - write_rate), 0)
+           ) / 1e6, 0) AS fixed_usd
     FROM calls WHERE cost_usd IS NOT NULL)"""
 
 
@@ -85,7 +87,7 @@ def _last_pings(calls: Calls, max_pings: int) -> Record:
     )
 
 
-def replay(calls: Calls, max_pings: int = MAX_PINGS) -> Record:
+def replay(calls: Calls, max_pings: int) -> Record:
     families = _by_family(calls, max_pings)
 
     def total(name: str) -> float:
@@ -123,13 +125,8 @@ def _recommendation(policies: dict[str, float], now: float, families: list[Recor
     if best is None:
         return None
     harness = max(families, key=lambda family: (family["tunable"] > 0, family["actual"]))["harness"]
-    policy, _, scope = best.partition("_") if best == "1h_main" else (best, "", "")
-    return {
-        "policy": best,
-        "saving_usd": now - cost,
-        "harness": harness,
-        "setting": fix_for(policy, scope, harness),
-    }
+    setting = fix_for("1h", "main", harness) if best == "1h_main" else fix_for(best, None, harness)
+    return {"policy": best, "saving_usd": now - cost, "harness": harness, "setting": setting}
 
 
 def _plan(families: list[Record], min_calls: int) -> dict[str, dict[str, str]]:

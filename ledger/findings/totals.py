@@ -1,7 +1,7 @@
 """Where the money went."""
 
 from classifier.loose import without
-from classifier.vocabulary import ASKED_FOR, UNBILLED
+from classifier.vocabulary import ASKED_FOR, EXPECTED, UNBILLED
 from ledger.findings.calls import Calls, Record
 
 GROUPINGS = {
@@ -18,14 +18,14 @@ GROUPINGS = {
 _SUMS = f"""
     count(*) AS requests,
     sum(cost_usd) AS cost_usd,
-    sum(wasted_usd) AS wasted_usd,
+    sum(wasted_usd) FILTER (miss_cause NOT IN {EXPECTED}) AS wasted_usd,
     sum(cost_usd) FILTER (kind NOT IN {ASKED_FOR}) AS unasked_usd,
     sum(uncached_tokens) AS uncached_tokens,
     sum(cache_read_tokens) AS cache_read_tokens,
     sum(cache_write_tokens) AS cache_write_tokens,
     sum(output_tokens) AS output_tokens,
     sum(uncached_tokens) FILTER (cache_read_tokens IS NULL) AS unrated_tokens,
-    count(*) FILTER (wasted_usd > 0) AS misses,
+    count(*) FILTER (miss_cause NOT IN {EXPECTED}) AS misses,
     count(uncached_tokens) - count(cost_usd) AS unpriced_requests,
     count(*) FILTER (uncached_tokens IS NULL AND outcome <> 'error' AND kind NOT IN {UNBILLED}) AS no_usage_requests,
     count(unread) AS unread_requests,
@@ -58,7 +58,7 @@ def _finished(sums: Record) -> Record:
     rated = prompt - (sums.pop("unrated_tokens") or 0)
     return sums | {
         **{name: sums[name] or 0 for name in sums if name.endswith(("requests", "misses"))},
-        "wasted_usd": sums["wasted_usd"] or 0.0,
+        "wasted_usd": sums["wasted_usd"] if sums["misses"] else 0.0,
         "unasked_usd": sums["unasked_usd"] or 0.0,
         "unasked_share": (sums["unasked_usd"] or 0) / cost if cost else None,
         "hit_rate": (read or 0) / rated if rated else None,

@@ -57,6 +57,7 @@ def _count(session: Session, row: Row) -> None:
 def _add(totals: Totals, row: Row) -> None:
     totals.calls += 1
     totals.sent_tokens += row.prompt_tokens
+    totals.rated_tokens += 0 if row.cache_read_tokens is None else row.prompt_tokens
     totals.read_tokens += row.cache_read_tokens or 0
     totals.cost_usd += row.cost_usd or 0
     totals.unpriced += row.cost_usd is None
@@ -67,9 +68,8 @@ def _advance(conversation: Conversation, row: Row) -> None:
     lifetime = conversation.expires_at - conversation.used_at
     if row.kind in TURNS:
         lifetime = row.ttl_seconds or 0
-        rate = row.write_1h_rate if lifetime == 3600 and row.write_1h_rate else row.write_rate
         conversation.model, conversation.context_tokens = row.model, row.prompt_tokens
-        conversation.cold_send_usd = rate and row.prompt_tokens * rate / 1e6
+        conversation.cold_send_usd = row.rebuild_rate and row.prompt_tokens * row.rebuild_rate / 1e6
     if row.kind in TURNS or 2 * (row.cache_read_tokens or 0) > conversation.context_tokens:  # a read renews it
         conversation.used_at, conversation.expires_at = row.started, row.started + lifetime
     recent = [(at, cost) for at, cost in conversation.spending if row.started - at <= BURN_SECONDS]

@@ -17,11 +17,11 @@ class Faults:
         self.counts: Counter[str] = Counter()
 
     @contextmanager
-    def survive(self, doing: str) -> Iterator[None]:
+    def survive(self, doing: str, level: int = logging.ERROR) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.note(f"could not {doing}", _describe(error))
+            self.note(f"could not {doing}", _describe(error), level)
 
     def note(self, what: str, why: str, level: int = logging.ERROR) -> None:
         self.counts[what] += 1

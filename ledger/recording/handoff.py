@@ -1,11 +1,12 @@
 """The proxy's end of the line to its worker. `send` never blocks."""
 
+import fcntl
 import logging
 import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -13,7 +14,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from classifier.sockets import Frame, SocketEvent
+from classifier.sockets import Frame, Opened, SocketEvent
 from classifier.values import Exchange
 from ledger.recording.faults import Faults
 from ledger.recording.settings import Settings
@@ -27,9 +28,10 @@ _SOURCE_ROOT = Path(__file__).parents[2]
 
 
 class Handoff:
-    def __init__(self, settings: Settings, on_row: Callable[[Row], None]) -> None:
-        """`on_row` is called on another thread."""
-        self._settings, self._on_row = settings, on_row
+    def __init__(self, settings: Settings, on_row: Callable[[Row], None], open_sockets: Mapping[str, Opened]) -> None:
+        """`on_row` is called on another thread. Each new worker is told of the sockets that are open then."""
+        self._settings, self._on_row, self._open_sockets = settings, on_row, open_sockets
+        self._worker: subprocess.Popen[bytes] | None = None
         self._faults = Faults()
         self._queue: SimpleQueue[Exchange | SocketEvent | None] = SimpleQueue()
         self._queued = self._sent = 0  # each has one writer, so neither needs a lock
@@ -57,38 +59,48 @@ class Handoff:
         self._faults.summarise()
 
     def _feed(self) -> None:
-        pending: list[Exchange | SocketEvent | None] = []
-        while pending != [None]:
-            with self._faults.survive("keep its worker running"):
-                self._feed_one_worker(pending)
-                return
-            pending = pending or [self._queue.get()]  # the next call starts another
+        with self._faults.survive("start its worker"):
+            self._input()
+        while message := self._queue.get():
+            self._sent += _size(message)
+            with self._faults.survive("hand a call to its worker"):
+                _write(message, self._input())
+        self._end_worker()
 
-    def _feed_one_worker(self, pending: list[Exchange | SocketEvent | None]) -> None:
+    def _input(self) -> IO[bytes]:
+        """The worker's, after starting one if need be."""
+        if self._worker and self._worker.poll() is not None:
+            self._faults.note("restarted its worker", f"it ended with status {self._worker.returncode}")
+            self._end_worker()
+        self._worker = self._worker or self._new_worker()
+        assert self._worker.stdin
+        return self._worker.stdin
+
+    def _new_worker(self) -> subprocess.Popen[bytes]:
         # Its own session, so that Ctrl-C reaches only the proxy, which then ends it in good order.
         worker = subprocess.Popen(
             [sys.executable, "-m", "ledger.recording.worker"],
             cwd=_SOURCE_ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pipesize=2**20 if sys.platform == "linux" else -1,
             start_new_session=True,
         )
         assert worker.stdin and worker.stdout
-        listener = threading.Thread(target=self._listen, args=[worker.stdout], daemon=True)
-        listener.start()
-        try:
-            _write(self._settings, worker.stdin)
-            while message := pending.pop() if pending else self._queue.get():
-                if worker.poll() is not None:
-                    pending.append(message)
-                    raise ChildProcessError(f"it ended with status {worker.returncode}")
-                self._sent += _size(message)
-                _write(message, worker.stdin)
-        finally:
+        if sys.platform == "linux":
+            with suppress(OSError):  # a usual body then passes in one write, if the system allows it
+                fcntl.fcntl(worker.stdin, fcntl.F_SETPIPE_SZ, 2**20)
+        self._listener = threading.Thread(target=self._listen, args=[worker.stdout], daemon=True)
+        self._listener.start()
+        for message in (self._settings, *list(self._open_sockets.values())):
+            _write(message, worker.stdin)
+        return worker
+
+    def _end_worker(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker and worker.stdin:
             with suppress(OSError):
                 worker.stdin.close()
-            listener.join()
+            self._listener.join()
             worker.wait()
 
     def _listen(self, pipe: IO[bytes]) -> None:

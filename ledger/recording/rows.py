@@ -16,12 +16,8 @@ def row_of(call: Call, analysis: Analysis, labels: Labels) -> Row:
     row = new_row(analysis, call.reply)
     row.flow_id, row.source, row.rule = exchange.flow_id, exchange.source, call.identity.rule
     row.status, row.outcome, row.unread = exchange.status, call.outcome, call.unread
-    row.project, row.git_branch, row.tag, row.run_id = (
-        labels.project,
-        labels.git_branch,
-        labels.tag,
-        labels.run_id,
-    )
+    row.project, row.git_branch = labels.project, labels.git_branch
+    row.tag, row.run_id = labels.tag, labels.run_id
     row.ttfb_ms = exchange.first_byte_at and _milliseconds(exchange.first_byte_at - exchange.started_at)
     row.duration_ms = _milliseconds(exchange.ended_at - exchange.started_at)
     row.subscription = headers.on_subscription(exchange.host, exchange.request_headers)

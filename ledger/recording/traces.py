@@ -18,9 +18,13 @@ _LOOK_SECONDS = 1  # others save no more often than this
 _DECODER = msgspec.msgpack.Decoder(Trace)
 
 
+def trace_shelf(db: sqlite3.Connection) -> Shelf:
+    return Shelf(db, "traces", MAX_BYTES)
+
+
 class SavedTraces:
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._shelf = Shelf(db, "traces", MAX_BYTES)
+        self._shelf = trace_shelf(db)
         self._unsaved: dict[str, Trace] = {}
         self._looked_at = -math.inf
 

@@ -1,17 +1,17 @@
 """Adds rows to the ledger so that every call counts once, however often and from wherever it arrives."""
 
-import glob
 from collections.abc import Iterator
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
+from ledger.storage.literals import literal_path
 from ledger.storage.schema import columns
 
 _LONGEST_LINE = _BATCH_BYTES = 64 * 2**20
 
 # One call seen from two sources. Ids of replies repeat in recordings, so within a source they prove nothing.
-_SAME_CALL = (
+SAME_CALL = (
     """weak.response_id = strong.response_id AND (
            weak.source = 'transcript' AND strong.source <> 'transcript'
            OR weak.source = 'har' AND strong.source IN ('proxy', 'capture')
@@ -57,9 +57,9 @@ def merge_incoming(db: DuckDBPyConnection) -> int:
 
     Returns how many of its rows had no id.
     """
-    [(earliest, is_indirect, torn, has_repeats)] = db.execute(
+    [(earliest, is_indirect, is_live, torn, has_repeats)] = db.execute(
         """SELECT min(started_at) - INTERVAL 1 DAY, bool_or(source IN ('transcript', 'har')),
-                  count(*) - count(id), count(id) > count(DISTINCT id) FROM incoming"""
+                  bool_and(source = 'proxy'), count(*) - count(id), count(id) > count(DISTINCT id) FROM incoming"""
     ).fetchall()
     # Only a transcript repeats a call under a later date, so live rows need not search the whole ledger.
     known = "requests" if is_indirect or earliest is None else f"(FROM requests WHERE started_at >= '{earliest}')"
@@ -80,6 +80,8 @@ def merge_incoming(db: DuckDBPyConnection) -> int:
     if db.execute(overlaps).fetchall():
         db.execute(f"DELETE FROM incoming WHERE id IN (SELECT id FROM {known})")
         _drop_weaker(db, "requests", "incoming")
+    if not is_live:  # a pruned call may have left its blocks for the calls that build on them
+        db.execute("DELETE FROM prompts WHERE request_id IN (SELECT id FROM incoming WHERE prompt IS NOT NULL)")
     db.execute(
         """INSERT INTO requests BY NAME SELECT * EXCLUDE (prompt) FROM incoming;
            INSERT INTO prompts BY NAME SELECT unnest(prompt) FROM incoming WHERE prompt IS NOT NULL;
@@ -89,10 +91,5 @@ def merge_incoming(db: DuckDBPyConnection) -> int:
 
 
 def _drop_weaker(db: DuckDBPyConnection, table: str, stronger: str) -> None:
-    for same_call in _SAME_CALL:
+    for same_call in SAME_CALL:
         db.execute(f"DELETE FROM {table} weak USING {stronger} strong WHERE {same_call}")
-
-
-def literal_path(path: Path) -> str:
-    """DuckDB reads every file name as a glob."""
-    return glob.escape(str(path))

@@ -44,6 +44,9 @@ class Shelf:
         found = self._db.execute(f"SELECT value FROM {self._name} WHERE key = ?", [key]).fetchone()
         return found[0] if found else None
 
+    def keys(self) -> list[str]:
+        return [key for (key,) in self._db.execute(f"SELECT key FROM {self._name}")]
+
     def newest_first(self) -> Iterable[bytes]:
         return (value for (value,) in self._db.execute(f"SELECT value FROM {self._name} ORDER BY number DESC"))
 

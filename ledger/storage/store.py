@@ -15,6 +15,7 @@ from duckdb import DuckDBPyConnection
 
 from ledger.errors import UserError
 from ledger.storage import inbox, merge, schema
+from ledger.storage.literals import quote
 from ledger.storage.mend import mend, was_interrupted
 from ledger.storage.paths import make_private, private_files, publish, state_folder
 
@@ -152,8 +153,3 @@ def _attach(db: DuckDBPyConnection, statement: str, patience: float, path: Path)
             if time.monotonic() >= deadline:
                 raise LedgerBusy(f"Another program has {path} open. Close it and try again. {reason}") from error
         time.sleep(0.05)
-
-
-def quote(value: object) -> str:
-    """For the few places where DuckDB takes no parameter."""
-    return "'" + str(value).replace("'", "''") + "'"

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from classifier.dialects.anthropic import bill, read_diagnosis
-from classifier.loose import name, obj
+from classifier.loose import model_name, name, obj
 from classifier.values import Json, Reply
 from ledger.transfer.logged import Logged, check_counts
 
@@ -90,7 +90,7 @@ def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> Logged | N
         return None
     if not (message and message.usage):
         return None
-    reply = Reply(id=name(message.id), model=name(message.model), diagnosis=read_diagnosis(message.diagnostics))
+    reply = Reply(id=name(message.id), model=model_name(message.model), diagnosis=read_diagnosis(message.diagnostics))
     bill(reply, message.usage)
     if not (reply.opening and (reply.opening.prompt or reply.opening.output)):
         return None  # a line that Claude Code made up, or a fork's copy with its counts cleared

@@ -10,7 +10,7 @@ from duckdb import DuckDBPyConnection
 from ledger.errors import UserError
 from ledger.findings.calls import Calls
 from ledger.storage import merge, schema, store
-from ledger.storage.merge import literal_path
+from ledger.storage.literals import literal_path, quote
 from ledger.storage.paths import make_private, private_files
 
 
@@ -18,14 +18,15 @@ def export(calls: Calls, folder: Path, label: str) -> int:
     """Adds the rows that the folder lacks. `prompts`, which holds every fingerprint, stays behind."""
     make_private(folder)
     if earlier := [literal_path(path) for path in folder.glob("day=*/*.parquet")]:
-        files = ", ".join(map(store.quote, earlier))
-        calls = calls.where(f"id NOT IN (SELECT id FROM read_parquet([{files}]))")
+        exported = f"read_parquet([{', '.join(map(quote, earlier))}], union_by_name = true)"
+        twins = (f"SELECT strong.id FROM requests strong JOIN {exported} weak ON {same}" for same in merge.SAME_CALL)
+        calls = calls.where(f"id NOT IN (SELECT id FROM {exported} UNION ALL {' UNION ALL '.join(twins)})")
     name = re.sub(r"\W", "_", label)[:40]
     with private_files():
         copied = calls.db.execute(
-            f"""COPY (SELECT * REPLACE (coalesce(user_label, {store.quote(label)}) AS user_label),
+            f"""COPY (SELECT * REPLACE (coalesce(user_label, {quote(label)}) AS user_label),
                              started_at::DATE AS day FROM requests WHERE {calls.condition})
-                TO {store.quote(folder)} (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day, APPEND,
+                TO {quote(folder)} (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day, APPEND,
                                           FILENAME_PATTERN '{name}-{{uuid}}')"""
         )
     return int(copied.fetchall()[0][0])
@@ -44,10 +45,10 @@ def import_parquet(db: DuckDBPyConnection, path: Path, prompts: Path | None = No
                SELECT requests.*, prompts AS prompt FROM requests, prompts LIMIT 0"""
         )
         source = f"""SELECT COLUMNS(lambda name: name <> 'day')
-                     FROM read_parquet({store.quote(literal_path(path))}, hive_partitioning = false)"""
+                     FROM read_parquet({quote(literal_path(path))}, hive_partitioning = false)"""
         if prompts:
             source = f"""SELECT it.*, if(request_id IS NULL, NULL, prompt) AS prompt FROM ({source}) it
-                         LEFT JOIN read_parquet({store.quote(prompts)}) prompt ON id = request_id"""
+                         LEFT JOIN read_parquet({quote(prompts)}) prompt ON id = request_id"""
         found = db.execute(f"INSERT INTO incoming BY NAME {source}").fetchall()[0][0]
     except duckdb.Error as error:
         raise UserError(f"not readable as Parquet: {str(error).splitlines()[0]}") from error

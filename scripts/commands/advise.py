@@ -4,13 +4,14 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
+from ledger.config import load_config
 from ledger.filters import Filters
 from ledger.findings import context, policies, totals
 from ledger.findings.advice import Advice, advise
 from ledger.findings.calls import Record, open_calls
 from ledger.wording import caveats, dollars, fill_label, percent
 from scripts.formats import print_json
-from scripts.options import json_option, selection_options
+from scripts.options import config_option, json_option, selection_options
 from scripts.terminal import bar, footnotes, indented, line, show, show_nothing, table, text
 
 _PARTS_SHOWN = 6
@@ -18,14 +19,15 @@ _PARTS_SHOWN = 6
 
 @click.command()
 @selection_options
+@config_option
 @click.option("-n", "--limit", type=click.IntRange(1), default=8, help="How much advice to show.")
 @click.option("--context", "with_context", is_flag=True, help="Show what fills the context even when nothing is wrong.")
 @json_option
-def command(ledger: Path, filters: Filters, limit: int, with_context: bool, as_json: bool) -> None:
+def command(ledger: Path, filters: Filters, config: str | None, limit: int, with_context: bool, as_json: bool) -> None:
     """Say what to change, dearest first."""
     with open_calls(ledger, filters) as calls:
         filling = context.composition(calls)
-        advice = advise(calls, policies.replay(calls), filling)
+        advice = advise(calls, policies.replay(calls, load_config(config).keep_warm.max_pings), filling)
         notes = caveats(totals.summary(calls)) if advice else []
     if as_json:
         print_json({"advice": advice, "context": filling})

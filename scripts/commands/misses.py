@@ -28,10 +28,14 @@ def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: b
         print_csv(findings)
     elif not summary["requests"]:
         show_nothing(filters)
-    elif findings:
-        show(*render_findings(findings), *_render_tally(causes), *footnotes(caveats(summary)))
     else:
-        show(text("No cache miss cost you anything.", "green"))
+        unshared = sum(it["could_have_shared"] for it in causes)
+        hint = f"{plural(unshared, 'new conversation')} could have read a shared prefix. See `cacheprof advise`."
+        if findings:
+            show(*render_findings(findings), *_render_tally(causes), *footnotes(caveats(summary)))
+        else:
+            show(text("No conversation lost its cache.", "green"))
+        show(*footnotes([hint] if unshared > 1 else []))
 
 
 def render_findings(findings: list[Record]) -> Iterator[RenderableType]:

@@ -53,9 +53,9 @@ def build(calls: Calls, by: str = "kind", limit: int | None = None) -> Record:
 def headline(report: Record) -> Iterator[RenderableType]:
     cost, wasted = report["cost_usd"], report["wasted_usd"]
     if report["misses"]:
-        share = f" ({percent(wasted / cost)} of the bill)" if cost else ""
+        share = f" ({percent(wasted / cost)} of the bill)" if cost and wasted else ""
         yield line(
-            text(f"Wasted {dollars(wasted)}", "bold red"),
+            text(f"Wasted {'an unknown amount' if wasted is None else dollars(wasted)}", "bold red"),
             f"{share} on {plural(report['misses'], 'cache miss')}.",
         )
     spent = text(f"Spent {dollars(cost)}" if cost is not None else "No price known", "bold")

@@ -63,9 +63,9 @@ async def _serve(line: socket.socket) -> None:
     master = _master(launch["web"], launch["options"]["confdir"])
     try:
         # In the place that `-s` would give them, ahead of the addon that saves flows, but never reloaded.
-        ours = [Route(), *map(load_script, launch["scripts"])]
+        ours = map(load_script, launch["scripts"])
         master.addons.get("scriptloader").addons.extend(map(master.addons.register, ours))
-        master.addons.add(Control(line))
+        master.addons.add(Route(), Control(line))
         master.options.update(**{"cacheprof_config": ""} | launch["options"])  # so that the default is read
     except exceptions.OptionsError as error:
         sys.exit(str(error))

@@ -11,6 +11,7 @@ import jinja2
 
 from classifier.durations import duration
 from ledger import wording
+from ledger.config import load_config
 from ledger.findings import context, policies, totals
 from ledger.findings.advice import advise
 from ledger.findings.calls import Calls, Record
@@ -23,7 +24,8 @@ _PARTS_SHOWN = 8
 
 
 def write_page(calls: Calls, path: Path) -> None:
-    summary, replay, filling = totals.summary(calls), policies.replay(calls), context.composition(calls)
+    summary, filling = totals.summary(calls), context.composition(calls)
+    replay = policies.replay(calls, load_config().keep_warm.max_pings)
     conversations = timelines(calls)
     chart_data = {
         "kinds": _bars((it["kind"], it["cost_usd"]) for it in summary["groups"]),
@@ -55,7 +57,7 @@ def write_page(calls: Calls, path: Path) -> None:
 
 
 def _days(calls: Calls) -> list[tuple[str, float, float]]:
-    return [(it["day"], it["cost_usd"] or 0, it["wasted_usd"]) for it in totals.summary(calls, "day")["groups"]]
+    return [(it["day"], it["cost_usd"] or 0, it["wasted_usd"] or 0) for it in totals.summary(calls, "day")["groups"]]
 
 
 def _bars(pairs: Iterable[tuple[str | None, float | None]]) -> list[Record]:

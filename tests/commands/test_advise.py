@@ -15,7 +15,7 @@ def test_it_is_quiet_on_a_healthy_session(lab):
     agent.aside("[SUGGESTION MODE: go]")
     agent.compact()
     assert lab.cli("advise").output == "Nothing to fix.\n"
-    assert lab.cli("misses").output == "No cache miss cost you anything.\n"
+    assert lab.cli("misses").output == "No conversation lost its cache.\n"
 
 
 def test_volatile_text_and_unstable_tools_are_ranked_by_dollars(lab):
@@ -75,6 +75,7 @@ def test_one_shot_calls_that_never_share_their_prefix(lab, volatile, fix):
         system = [f"Request 2027-01-02 10:0{number * volatile}", prose(5000, "rules")]
         lab.agent(system=system, ttl="5m" if volatile else None, session=None).ask(f"Question {number}")
     found = advice(lab)["unshared_prefix"]
+    assert "3 new conversations could have read" in lab.cli("misses").output
     assert (fix in found["fix"], found["evidence"][:15], lab.wasted) == (True, "3 conversations", 0)
 
 

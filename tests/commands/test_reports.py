@@ -250,3 +250,24 @@ def test_prune_says_what_it_will_delete_and_asks(lab):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command):
     assert cli(command, "--help").output.splitlines()[2].strip()
+
+
+def test_calls_without_usage_cannot_pass_a_dollar_limit(lab):
+    lab.record(MESSAGES, ask(), {"type": "message", "content": []})
+    assert "no usage was reported" in lab.cli("check", "--forbid", "tools_changed", status=1).output
+    lab.record(MESSAGES, ask(), message())
+    assert "without usage" in squeezed(lab.cli("check", "--max-cost-usd", 5, status=1).output)
+
+
+def test_waste_without_a_price_is_unknown_and_not_zero(lab):
+    lab.warm_agent(model="unpriced", think_seconds=900)
+    assert (lab.json("report")["misses"], lab.json("report")["wasted_usd"]) == (2, None)
+    assert lab.cli("report").output.startswith("Wasted an unknown amount on 2 cache misses")
+
+
+def test_a_pruned_session_can_be_resumed(lab):
+    agent = lab.warm_agent()
+    lab.cli("prune", "--session", agent.session, "--yes")
+    lab.restart()
+    agent.ask("Back.")
+    assert (lab.last.previous_id, len(lab.json("why", lab.last.id)["blocks"])) == (None, 13)

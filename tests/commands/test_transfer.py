@@ -194,3 +194,18 @@ def test_another_ledger_comes_whole_with_its_waiting_rows(lab, tmp_path):
     assert imported(merged, lab.ledger)["added"] == len(lab.rows)
     for table in ("requests", "prompts"):
         assert query(merged, f"FROM {table} ORDER BY 1") == query(lab.ledger, f"FROM {table} ORDER BY 1")
+
+
+def test_an_export_never_holds_one_call_from_two_sources(lab, tmp_path, transcripts):
+    imported(lab.ledger)
+    lab.cli("export", tmp_path / "export")
+    lab.record(MESSAGES, ask(), message(usage(0, 0, 9000, 50), id="m1"))
+    assert lab.json("export", tmp_path / "export")["exported"] == 0
+
+
+def test_importing_pruned_calls_again_stores_their_blocks_once(ledger):
+    imported(ledger, CAPTURE)
+    [(last,)] = query(ledger, "SELECT max(started_at) FROM requests")
+    cli("prune", "--until", last.isoformat(), "--yes", "--ledger", ledger)
+    assert imported(ledger, CAPTURE, "--again")["added"] == 3
+    assert query(ledger, "SELECT count(*) FROM prompts") == [(4,)]

@@ -108,3 +108,27 @@ def test_compare_prices_in_a_head_start_from_another_run(lab):
     assert warm["cold_cost_usd"] == pytest.approx(cold["cold_cost_usd"], rel=0.002)
     assert "another run had cached" in squeezed(lab.cli("compare", "cold", "warm").output)
     assert "No tag or session" in lab.cli("compare", "cold", "nope", status=2).stderr
+
+
+def rewind(agent):
+    del agent.messages[-4:]
+
+
+def clear_a_result(agent):
+    agent.messages[-3]["content"][0]["content"] = "[cleared]"
+
+
+@pytest.mark.parametrize("then", [rewind, clear_a_result, lambda agent: agent.aside("[SUGGESTION MODE: go]")])
+def test_a_replay_matches_a_real_run_when_a_pause_comes_with_a_change(lab, then):
+    def session(ttl):
+        start, agent = lab.provider.bill, lab.warm_agent(ttl=ttl, headers={"x-api-key": ttl})
+        for _ in range(3):
+            agent.use("Read", 4000)
+        lab.wait(1200)
+        then(agent)
+        agent.ask("Back.")
+        return lab.provider.bill - start
+
+    session("5m")
+    assert lab.last.miss_cause == "ttl_expired"
+    assert lab.json("whatif")["policies"]["1h"] == pytest.approx(session("1h"), rel=0.005)

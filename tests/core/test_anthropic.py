@@ -127,6 +127,8 @@ def test_converse_streams_cache_points_and_errors(lab):
         ("/gateway/anthropic/v1/messages", ask(), "main"),
         ("/v1/messages/count_tokens", ask(), "token_count"),
         ("/v1/messages/batches", ask(), None),
+        ("/messages", b"to=ann&text=hi", None),
+        ("/surveys/1/responses", [1, 2], None),
         ("/v1/embeddings", ask(), None),
         ("/api/v1/messages", {"to": "a chat service"}, None),
         ("/forms/7/responses", {"answers": []}, None),
@@ -135,3 +137,8 @@ def test_converse_streams_cache_points_and_errors(lab):
 def test_only_llm_calls_get_rows(lab, path, body, kind):
     row = lab.record(path, body, {"input_tokens": 5}, host="example.test")
     assert (row and row.kind) == kind
+
+
+def test_an_arn_in_the_body_loses_its_account_id(lab):
+    arn = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/abc"
+    assert lab.record(MESSAGES, ask(model=arn), message(model=arn)).model == arn.replace("123456789012", "")

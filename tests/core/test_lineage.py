@@ -139,7 +139,7 @@ def test_b19_memory_is_bounded_and_idle_conversations_outlive_old_turns(lab, mon
         lab.warm_agent()
     idle.ask("Back.")
     assert lab.last.previous_id == end.id
-    assert len(lab.recorder._analyst._lineage.memory) == 12
+    assert len(lab.recorder._analyst._lineage.memory._traces) == 12
 
 
 def test_storage_grows_with_new_content_even_when_the_prefix_keeps_changing(lab):
@@ -206,3 +206,12 @@ def test_random_faults_in_interleaved_conversations_are_each_found(lab, seed, se
         assert {row.miss_cause, *(row.miss_also or "").split(", ")} - {None, ""} == injected
         assert row.miss_cause == next((fault for fault in FAULTS if fault in injected), None)
         ends[number] = row
+
+
+def test_a_sliding_window_is_an_edit_and_not_a_compaction(lab):
+    agent = lab.warm_agent()
+    for _ in range(6):
+        agent.use("Read", 3000)
+    del agent.messages[:-5]
+    agent.use("Read", 100)
+    assert (lab.last.miss_cause, lab.last.miss_sort, lab.wasted > 0) == ("history_changed", "removed", True)

@@ -6,7 +6,7 @@ import pytest
 from classifier.cache.blocks import Fingerprinter
 from classifier.dialects import anthropic, chat, converse
 from classifier.rewrites.ping import ping_body
-from classifier.rewrites.shaping import Shape, apply_shape
+from classifier.rewrites.shaping import Shaping, apply_shape
 from classifier.rewrites.trimming import cut, strip_noise
 from classifier.rewrites.ttl import Markers
 from classifier.values import Unreadable
@@ -70,20 +70,20 @@ def shaped(body, shape):
 
 def test_a_dropped_tool_hands_on_its_marker_and_a_needed_one_stays():
     body = ask(tools=[tool("a"), tool("b"), tool("c") | MARK], tool_choice={"type": "tool", "name": "b"})
-    assert shaped(body, Shape(drop_tools=("b", "c")))["tools"] == [tool("a"), tool("b") | MARK]
-    assert shaped(ask(tools=[tool("a")]), Shape(drop_tools=("a",)))["tools"] == [tool("a")]
+    assert shaped(body, Shaping(drop_tools=("b", "c")))["tools"] == [tool("a"), tool("b") | MARK]
+    assert shaped(ask(tools=[tool("a")]), Shaping(drop_tools=("a",)))["tools"] == [tool("a")]
 
 
 def test_images_and_the_users_own_words_are_never_cut():
     image = {"type": "image", "source": {"type": "base64", "data": "A" * 5000}}
     body = ask([{"type": "tool_result", "tool_use_id": "t", "content": [image]}, text("B" * 5000)])
-    assert shaped(body, Shape(cut_results=300)) == body
+    assert shaped(body, Shaping(cut_results=300)) == body
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_shaped_turn_is_a_prefix_of_the_next(seed):
     rng, hasher, earlier = random.Random(seed), Fingerprinter(b"key"), []
-    shape = Shape(drop_tools=tuple(rng.sample("abc", 2)), cut_results=rng.randint(300, 2000), strip_noise=True)
+    shape = Shaping(drop_tools=tuple(rng.sample("abc", 2)), cut_results=rng.randint(300, 2000), strip_noise=True)
     body = ask(tools=[tool(name, 20) for name in "abc"])
     for turn in range(8):
         lines = rng.choices([prose(rng.randint(1, 300), turn), "\x1b[1mx\x1b[0m", "ok 1 - é", "t::a PASSED", ""], k=30)

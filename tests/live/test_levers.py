@@ -93,13 +93,14 @@ class Forgetful(Provider):
         ({"config": "keep_warm: {max_pings: 2}"}, {}, 2),
         ({"config": "keep_warm: {max_usd: 0.0065}"}, {}, 3),
         ({"config": "keep_warm: {max_pings: 99}"}, {"model": "claude-sonnet-5"}, 11),
+        ({}, {"options": {"thinking": {"type": "enabled", "budget_tokens": 7000}}}, 0),
         ({"provider": Failing}, {}, 1),
         ({"provider": Forgetful}, {}, 1),
         ({}, {"headers": {"authorization": "AWS4-HMAC-SHA256 Credential=x/"}}, 0),
         ({}, {"headers": {"user-agent": "pi/1"}}, 0),
         ({}, {"system": ["You are a file search specialist.", prose(9000, 1)]}, 0),
     ],
-    ids=["default", "count", "dollars", "break-even", "error", "wrote", "signed", "pings itself", "subagent"],
+    ids=["default", "count", "dollars", "break-even", "budget", "error", "wrote", "signed", "pings itself", "subagent"],
 )
 def test_b28_keep_warm_stops(tmp_path, ledger, setup, agent, pings):
     def one_turn(line):

@@ -177,13 +177,11 @@ def test_a_killed_worker_and_a_deleted_ledger_are_replaced(ledger, upstream):
     with mitm(ledger, upstream) as proxy:
         proxy.post()
         eventually(lambda: plain_client(ledger, COUNT) == [(1,)])
-        worker = proxy.worker
-        worker.kill()
-        eventually(lambda: worker.status() == "zombie" and worker.num_threads() == 1)
+        proxy.kill_worker()
         shutil.rmtree(ledger.parent)
         assert proxy.post() == FIRST + REST
     assert query(ledger, COUNT) == [(1,)]
-    assert proxy.output.count("keep its worker running") == 1
+    assert proxy.output.count("restarted its worker") == 1
 
 
 @pytest.mark.parametrize("fault", ["corrupt", "unwritable"])
@@ -243,6 +241,7 @@ def test_b18_a_websocket_turn_is_recorded_while_the_socket_is_open_and_once_on_r
         for count in (1, 2):
             line.sendall(client.send(events.TextMessage(json.dumps(turn))))
             eventually(lambda count=count: query(ledger, COUNT) == [(count,)])
+            proxy.kill_worker()  # the next one must pick the socket up
     for target in (ledger, tmp_path / "other.duckdb"):
         subprocess.run(mitm_command(target, "-qnr", saved), check=True)
         assert plain_client(target, OUTCOMES) == [("ok", 0)] * 2
@@ -258,3 +257,16 @@ def test_a_bad_option_stops_the_proxy_and_is_named(ledger, tmp_path, option, mes
     assert result.returncode != 0
     assert message in result.stdout + result.stderr
     assert "Traceback" not in result.stdout + result.stderr
+
+
+def test_another_programs_upload_is_not_held_back(ledger):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        mitm(ledger, f"http://127.0.0.1:{listener.getsockname()[1]}") as proxy,
+        socket.create_connection(("127.0.0.1", proxy.port)) as client,
+    ):
+        client.sendall(b"POST /upload HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n5\r\nfirst\r\n")
+        origin = listener.accept()[0]
+        origin.settimeout(30)
+        with origin, origin.makefile("rb") as lines:
+            assert b"first\r\n" in lines

@@ -165,3 +165,23 @@ def test_an_installed_wheel_works_outside_the_checkout(tmp_path, install_environ
     )
     assert "Wasted $" in output
     assert "HIT" in output
+
+
+def test_a_tunnel_to_a_host_on_no_proxy_goes_direct_even_when_the_entry_had_to_be_dropped(ledger, corporate):
+    tunnel = """if True:
+        import http.client, os, sys
+        connection = http.client.HTTPConnection(os.environ["HTTPS_PROXY"].removeprefix("http://"))
+        connection.set_tunnel(sys.argv[1])
+        connection.request("GET", "/")
+        print(connection.getresponse().status)"""
+    with serving(Provider()) as local:
+        target = local.url.removeprefix("http://")
+        result = run(ledger, "--", sys.executable, "-c", tunnel, target, NO_PROXY="*", **corporate.environment)
+    assert (result.stdout, corporate.connected) == ("404\n", [])
+
+
+def test_a_corrupt_ledger_does_not_stop_the_agent(ledger):
+    ledger.parent.mkdir()
+    ledger.write_bytes(b"notes" * 9000)
+    result = run(ledger, "--ttl", "auto", "--", "echo", "started")
+    assert (result.stdout, result.returncode, "corrupt" in result.stderr) == ("started\n", 0, True)

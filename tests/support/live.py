@@ -58,6 +58,11 @@ class Mitm:
         with closing(self.open(*arguments, **options)) as connection:
             return connection.getresponse().read()
 
+    def kill_worker(self):
+        worker = self.worker
+        worker.kill()
+        eventually(lambda: worker.status() == "zombie" and worker.num_threads() == 1)
+
     def kill(self):
         """kill -9 of the proxy and its worker alike."""
         for process in (self.worker, psutil.Process(self.process.pid)):
