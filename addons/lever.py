@@ -65,11 +65,13 @@ async def pull(lever: str, rewrite: Callable[[Outgoing], None], flow: http.HTTPF
     """Runs a lever. Whatever goes wrong, the request goes out as it came."""
 
     def attempt() -> None:
-        with options.faults.survive(f"apply {lever}"):
+        with options.faults.survive(f"apply the {lever} lever"):
             try:
                 rewrite(Outgoing(flow, options))
             except Unreadable as reason:
-                options.faults.note(f"left a request alone ({reason})", f"{lever} is skipped", logging.WARNING)
+                options.faults.note(
+                    f"left a request alone ({reason})", f"the {lever} lever is skipped", logging.WARNING
+                )
 
     if _is_candidate(flow):
         await asyncio.to_thread(attempt)  # so that other streams keep flowing

@@ -40,7 +40,7 @@ class Ttl:
 
     async def request(self, flow: http.HTTPFlow) -> None:
         if ctx.options.cacheprof_ttl != "off":
-            await pull("cacheprof_ttl", self._rewrite, flow, self._options)
+            await pull("ttl", self._rewrite, flow, self._options)
 
     def _rewrite(self, outgoing: Outgoing) -> None:
         if (ttl := self._wanted(outgoing)) is None:

@@ -41,14 +41,14 @@ def prune(calls: Calls, ledger: Path) -> None:
 
 
 def reprice(calls: Calls, pricer: Pricer) -> int:
-    """Returns how many rows changed."""
+    """Returns how many rows changed. A row keeps its price if the pricer now has none for it."""
     db = calls.db
     with tempfile.NamedTemporaryFile(prefix="cacheprof-") as prices:
         _write_prices(db, calls.condition, pricer, prices)
         changed = db.execute(
             f"""UPDATE requests SET {", ".join(f"{name} = new.{name}" for name in _PRICED)}
                 FROM read_json($file, format = 'newline_delimited', columns = $columns) new
-                WHERE requests.id = new.id
+                WHERE requests.id = new.id AND new.cost_usd IS NOT NULL
                     AND ({" OR ".join(f"requests.{name} IS DISTINCT FROM new.{name}" for name in _PRICED)})""",
             {"file": prices.name, "columns": {"id": "VARCHAR"} | _PRICED},
         )

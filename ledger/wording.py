@@ -18,6 +18,8 @@ POLICY_LABELS = {
     "misses_fixed": "every avoidable miss fixed",
 }
 
+NO_USAGE = "No usage was reported, so the cache cannot be judged. `cacheprof check --stable-prefix` needs none."
+
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

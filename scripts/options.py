@@ -24,8 +24,16 @@ ledger_option = click.option(
     help="The ledger. Default: in your data folder.",
 )
 config_option = click.option("--config", metavar="FILE", help="A YAML file of hosts, prices, rules and levers.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+
+
+def _only_format(ctx: click.Context, param: click.Parameter, chosen: bool) -> bool:
+    if chosen and ctx.meta.setdefault("format", param.name) != param.name:
+        raise click.UsageError("Choose --json or --csv, not both.")
+    return chosen
+
+
+json_option = click.option("--json", "as_json", is_flag=True, callback=_only_format, help="Print JSON.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, callback=_only_format, help="Print CSV.")
 
 
 class Number(click.FloatRange):
@@ -41,7 +49,9 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> da
         return None
     try:
         return _local_time(value.strip(), is_end=param.name == "until").astimezone(UTC).replace(tzinfo=None)
-    except (ValueError, OverflowError):
+    except OverflowError:
+        raise click.BadParameter(f"{value!r} is too far from today.") from None
+    except ValueError:
         raise click.BadParameter(f"{value!r} is not like 2027-01-31, 2027-01-31T14:30, 7d, 12h or today.") from None
 
 

@@ -1,8 +1,10 @@
 """Output for people. Every string goes through `text`, so markup and escape codes in it stay text."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -15,10 +17,9 @@ from ledger.wording import safe
 type Cell = str | Text | None
 
 _WIDEST = 110
+_NARROWEST_LABEL = 8
 
-GET_STARTED = """\
-No calls are recorded yet. To get started:
-
+_FIRST_STEPS = """\
   cacheprof run -- claude   profile an agent
   cacheprof import          read your Claude Code and Codex history
   cacheprof demo            see what a report looks like"""
@@ -52,21 +53,34 @@ def indented(item: Cell, by: int = 2) -> Padding:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], gap: int = 2) -> Table:
-    """A heading that starts with `>` is a number's, and one with `~` may be cut short to fit."""
+    """A heading that starts with `>` is a number's, and one with `~` may be cut short to fit.
+
+    With `?` before that, a narrow screen leaves the column out, the last such column first.
+    """
+    columns = list(zip(headings, *(map(text, row) for row in rows), strict=True))
+    spare = [index for index, heading in enumerate(headings) if heading.startswith("?")]
+    while spare and sum(_least_width(*column) + gap for column in columns) - gap > console().width:
+        del columns[spare.pop()]
     grid = Table(box=None, pad_edge=False, padding=(0, gap, 0, 0), header_style="dim")
-    for heading in headings:
-        is_flexible = heading.startswith("~")
-        grid.add_column(
-            text(heading[heading.startswith((">", "~")) :]),
-            justify="right" if heading.startswith(">") else "left",
-            no_wrap=not is_flexible,
-        )
-    for row in rows:
-        cells = [text(cell) for cell in row]
+    for heading, *_ in columns:
+        marks, title = _read_heading(heading)
+        grid.add_column(title, justify="right" if ">" in marks else "left", no_wrap="~" not in marks)
+    for cells in list(zip(*columns, strict=True))[1:]:
         for cell in cells:
             cell.no_wrap, cell.overflow = True, "ellipsis"
         grid.add_row(*cells)
     return grid
+
+
+def _read_heading(heading: str) -> tuple[str, Text]:
+    title = re.sub(r"^\??[>~]?", "", heading)
+    return heading.removesuffix(title), text(title)
+
+
+def _least_width(heading: str, *cells: Text) -> int:
+    marks, title = _read_heading(heading)
+    width = max(cell.cell_len for cell in (title, *cells))
+    return min(width, _NARROWEST_LABEL) if "~" in marks else width
 
 
 def bar(share: float | None, width: int = 12, style: str = "cyan") -> Text:
@@ -86,5 +100,9 @@ def footnotes(notes: Sequence[str]) -> list[RenderableType]:
     return ["", *(text(note, "dim") for note in notes)] if notes else []
 
 
-def show_nothing(filters: Filters) -> None:
-    print("No calls match these filters." if any(filters) else GET_STARTED)
+def get_started(ledger: Path) -> str:
+    return f"No calls are recorded yet in {safe(ledger)}. To get started:\n\n{_FIRST_STEPS}"
+
+
+def show_nothing(ledger: Path, filters: Filters) -> None:
+    print("No calls match these filters." if any(filters) and ledger.exists() else get_started(ledger))

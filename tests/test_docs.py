@@ -26,7 +26,7 @@ def examples(language):
 
 def test_every_query_returns_rows(lab):
     afternoon(lab)
-    assert all(lab.json("sql", query.partition("\n")[2]) for query in examples("sql"))
+    assert all(lab.json("sql", query) for query in examples("sql"))
 
 
 def test_the_readme_shows_what_the_demo_prints(lab):

@@ -25,8 +25,10 @@ class _Match(NamedTuple):
     continues: bool
     same_thread: bool
     warm: bool
+    awaited: bool  # the turn before this one, and nothing has followed it yet: two runs of a script can be alike
     shared: int
     spare: int  # minus the blocks that it has and this request lacks
+    same_setup: bool
     started_at: float
 
 
@@ -132,7 +134,16 @@ def _match(earlier: Trace, its_end: Trace, trace: Trace, mine: set[int]) -> _Mat
     if not _is_related(earlier, trace, mine, shared, extends, warm):
         return None
     continues = earlier.turns < trace.turns or (extends and not earlier.continued)
-    return _Match(continues, earlier.thread == trace.thread, warm, shared, shared - len(history), earlier.started_at)
+    return _Match(
+        continues,
+        earlier.thread == trace.thread,
+        warm,
+        awaited=extends and earlier.turns + 1 == trace.turns and not earlier.continued,
+        shared=shared,
+        spare=shared - len(history),
+        same_setup=_same_setup(earlier, trace),
+        started_at=earlier.started_at,
+    )
 
 
 def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, extends: bool, warm: bool) -> bool:
@@ -140,7 +151,9 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     same_thread = earlier.thread == trace.thread
     known_thread = same_thread and trace.thread is not None
     if trace.turns == 0:  # a repeat or a growing single message; otherwise a new conversation
-        return extends and same_thread and not earlier.continued and (warm or known_thread or _repeats(earlier, trace))
+        return (
+            extends and same_thread and not earlier.continued and (warm or known_thread or _same_setup(earlier, trace))
+        )
     if earlier.turns >= trace.turns and not (warm or known_thread or earlier.history == trace.history):
         return False
     if extends:
@@ -158,7 +171,7 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     return same_start or 2 * shared >= len(earlier.history) or earlier.digests[-1] in mine
 
 
-def _repeats(first: Trace, second: Trace) -> bool:
+def _same_setup(first: Trace, second: Trace) -> bool:
     identities = {(it.model, it.account, it.cache_key) for it in (first, second)}
     return len(identities) == 1 and _same_head(first, second)
 

@@ -7,12 +7,19 @@ from importlib.resources import files
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter
 
 from classifier.values import Section
 from classifier.vocabulary import Kind
 
-Signal = Annotated[str, StringConstraints(pattern=r"^(not )?(system|user|history|tool|path|(header|body)\..+)$")]
+
+def _known_signal(name: str) -> str:
+    if not re.fullmatch(r"(not )?(system|user|history|tool|path|(header|body)\..+)", name):
+        raise ValueError("a signal is system, user, history, tool, path, header.NAME or body.FIELD, or `not` and one")
+    return name
+
+
+Signal = Annotated[str, AfterValidator(_known_signal)]
 Condition = dict[Signal, re.Pattern[str]]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from classifier.vocabulary import TURNS, UNBILLED
 from ledger.findings import totals
-from ledger.findings.calls import Calls, Record
+from ledger.findings.calls import PROMPT, Calls, Record
 from ledger.storage.literals import quote
 from ledger.wording import dollars, plural
 
@@ -43,7 +43,8 @@ def _results(calls: Calls, limits: Limits, total: Record) -> Iterator[Result]:
         rate = total["hit_rate"]
         message = f"hit rate {'unknown' if rate is None else f'{rate:.1%}'}, minimum {limits.min_hit_rate:.1%}"
         passed = rate is not None and rate >= limits.min_hit_rate
-        yield result("min_hit_rate", passed, message, "true", "uncached_tokens + cache_write_tokens")
+        below = f"coalesce(cache_read_tokens / nullif({PROMPT}, 0), 0) < {limits.min_hit_rate}"
+        yield result("min_hit_rate", passed, message, below, "uncached_tokens + cache_write_tokens")
     silent = f"(uncached_tokens IS NULL AND outcome = 'ok' AND kind NOT IN {UNBILLED})"
     for column, limit, expected in (
         ("wasted_usd", limits.max_wasted_usd, "miss_cause IS NOT NULL"),
@@ -65,7 +66,9 @@ def _results(calls: Calls, limits: Limits, total: Record) -> Iterator[Result]:
         culprits = f"prefix_change IS NOT NULL AND kind IN {TURNS}"
         count = _count(calls, culprits)
         compared = _count(calls, "previous_id IS NOT NULL AND source <> 'transcript'")
-        message = f"{count:,} of {plural(compared, 'follow-up request')} changed the prefix"
+        verb = f"changed in {count:,} of" if count else "held in"
+        message = f"the prefix {verb} {plural(compared, 'follow-up request')}"
+        message = message if compared else "no request follows another, so there is no prefix to compare"
         yield result("stable_prefix", compared > 0 and not count, message, culprits, "started_at", "prefix_change")
 
 

@@ -58,7 +58,7 @@ system_changed:
 system_changed/volatile:
   title: Volatile text sits above a breakpoint
   any: >-
-    Move the changing text below the last breakpoint: into the first user message, or an appended one.
+    Move the changing text into the newest user message, and leave the earlier ones as they were sent.
     Put what never changes first, then the project, then the user.
   opencode: OpenCode puts the date and folder in its system prompt. Start a new session after midnight or a move.
   aider: Aider puts the date in its system prompt. Start a new chat after midnight.

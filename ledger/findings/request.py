@@ -23,7 +23,7 @@ def find(calls: Calls, given: str) -> Record | None:
     """By the start of our id, or by mitmproxy's flow id."""
     ids = calls.rows("SELECT id FROM requests WHERE starts_with(id, $given) OR flow_id = $given LIMIT 4", given=given)
     if len(ids) > 1:
-        raise UserError(f"{given} matches several requests: {', '.join(it['id'] for it in ids)}.")
+        raise UserError(f"{given!r} matches several requests: {', '.join(it['id'] for it in ids)}.")
     return calls.row(f"SELECT *, {PROMPT} AS prompt_tokens FROM requests WHERE id = $id", **ids[0]) if ids else None
 
 

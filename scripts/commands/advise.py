@@ -9,7 +9,7 @@ from ledger.filters import Filters
 from ledger.findings import context, policies, totals
 from ledger.findings.advice import Advice, advise
 from ledger.findings.calls import Record, open_calls
-from ledger.wording import caveats, dollars, fill_label, percent
+from ledger.wording import NO_USAGE, caveats, dollars, fill_label, percent
 from scripts.formats import print_json
 from scripts.options import config_option, json_option, selection_options
 from scripts.terminal import bar, footnotes, indented, line, show, show_nothing, table, text
@@ -28,16 +28,18 @@ def command(ledger: Path, filters: Filters, config: str | None, limit: int, with
     with open_calls(ledger, filters) as calls:
         filling = context.composition(calls)
         advice = advise(calls, policies.replay(calls, load_config(config).keep_warm.max_pings), filling)
-        notes = caveats(totals.summary(calls)) if advice else []
+        summary = totals.summary(calls)
     if as_json:
         print_json({"advice": advice, "context": filling})
     elif not filling["requests"]:
-        show_nothing(filters)
+        show_nothing(ledger, filters)
+    elif summary["uncached_tokens"] is None:
+        show(NO_USAGE)
     else:
         show(*render(advice[:limit]) if advice else [text("Nothing to fix.", "green")])
         if filling["parts"] and (advice or with_context):
             show(*_render_context(filling))
-        show(*footnotes(notes))
+        show(*footnotes(caveats(summary)))
 
 
 def render(advice: list[Advice]) -> Iterator[RenderableType]:
@@ -57,7 +59,7 @@ def render(advice: list[Advice]) -> Iterator[RenderableType]:
 def _render_context(filling: Record) -> Iterator[RenderableType]:
     total = sum(part["cost_usd"] for part in filling["parts"]) or 1
     yield table(
-        ["~what fills the context (estimate)", ">cost", ">share", ""],
+        ["~what fills the context (estimate)", ">cost", ">share", "?"],
         (
             [fill_label(it["part"], it["name"]), dollars(it["cost_usd"]), percent(share), bar(share, 20)]
             for it in filling["parts"][:_PARTS_SHOWN]

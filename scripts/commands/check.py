@@ -40,6 +40,6 @@ def command(ledger: Path, filters: Filters, as_json: bool, **limits: Any) -> Non
     for result in () if as_json else results:
         show(line(text("pass", "green") if result.passed else text("FAIL", "bold red"), " ", result.message))
         for it in result.requests:
-            show(indented(f"{it['id']} {it['kind']} {dollars(it['cost_usd'])} {it['miss_cause'] or ''}", 5))
+            show(indented(f"{it['id']} {it['kind']} cost {dollars(it['cost_usd'])} {it['miss_cause'] or ''}", 5))
             show(*[indented(text(it["detail"], "dim"), 7)] * bool(it["detail"]))
     sys.exit(0 if passed else 1)

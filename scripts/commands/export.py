@@ -26,6 +26,8 @@ def command(folder: Path, ledger: Path, filters: Filters, label: str | None, as_
     if as_json:
         print_json({"exported": written or 0, "user_label": label})
     elif written is None:
-        show_nothing(filters)
+        show_nothing(ledger, filters)
+    elif not written:
+        show(f"{folder} already holds these calls.")
     else:
         show(f"Added {plural(written, 'call')} to {folder} as {label}.")

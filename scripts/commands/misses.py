@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from ledger.filters import Filters
 from ledger.findings import misses, totals
 from ledger.findings.calls import Record, open_calls
-from ledger.wording import caveats, dollars, plural, tokens
+from ledger.wording import NO_USAGE, caveats, dollars, plural, tokens
 from scripts.formats import print_csv, print_json
 from scripts.options import csv_option, json_option, selection_options
 from scripts.terminal import footnotes, indented, line, show, show_nothing, table, text
@@ -27,14 +27,16 @@ def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: b
     elif as_csv:
         print_csv(findings)
     elif not summary["requests"]:
-        show_nothing(filters)
+        show_nothing(ledger, filters)
+    elif summary["uncached_tokens"] is None:
+        show(NO_USAGE)
     else:
         unshared = sum(it["could_have_shared"] for it in causes)
         hint = f"{plural(unshared, 'new conversation')} could have read a shared prefix. See `cacheprof advise`."
         if findings:
             show(*render_findings(findings), *_render_tally(causes), *footnotes(caveats(summary)))
         else:
-            show(text("No conversation lost its cache.", "green"))
+            show(text("No conversation lost its cache.", "green"), *footnotes(caveats(summary)))
         show(*footnotes([hint] if unshared > 1 else []))
 
 
@@ -56,7 +58,7 @@ def render_findings(findings: list[Record]) -> Iterator[RenderableType]:
 def _render_tally(causes: list[Record]) -> Iterator[RenderableType]:
     judged = any(it["provider_agrees"] or it["provider_disagrees"] for it in causes)
     yield table(
-        ["cause", ">requests", ">lost tokens", ">wasted", "provider agrees" * judged],
+        ["cause", ">requests", "?>lost tokens", ">wasted", "?" + "provider agrees" * judged],
         (
             [
                 text(it["cause"], "dim" * it["expected"]),

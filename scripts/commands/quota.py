@@ -26,7 +26,7 @@ def command(ledger: Path, filters: Filters, as_json: bool) -> None:
     if as_json:
         print_json({"windows": windows})
     elif not has_calls:
-        show_nothing(filters)
+        show_nothing(ledger, filters)
     elif not windows:
         show("No reply carried rate-limit headers. They are seen only on calls through the proxy.")
     else:

@@ -43,7 +43,7 @@ def command(ledger: Path, filters: Filters, by: str, html: Path | None, as_json:
     elif report["requests"]:
         show(*render(report))
     else:
-        show_nothing(filters)
+        show_nothing(ledger, filters)
 
 
 def build(calls: Calls, by: str = "kind", limit: int | None = None) -> Record:
@@ -58,7 +58,8 @@ def headline(report: Record) -> Iterator[RenderableType]:
             text(f"Wasted {'an unknown amount' if wasted is None else dollars(wasted)}", "bold red"),
             f"{share} on {plural(report['misses'], 'cache miss')}.",
         )
-    spent = text(f"Spent {dollars(cost)}" if cost is not None else "No price known", "bold")
+    unknown = "No usage reported" if report["uncached_tokens"] is None else "No price known"
+    spent = text(unknown if cost is None else f"Spent {dollars(cost)}", "bold")
     rate = f", hit rate {percent(report['hit_rate'])}" if report["hit_rate"] is not None else ""
     yield line(spent, f" on {plural(report['requests'], 'call')}{rate}.")
     if unasked := report["unasked_usd"]:
@@ -72,7 +73,7 @@ def render(report: Record) -> Iterator[RenderableType]:
     yield from headline(report)
     yield ""
     yield table(
-        [f"~{by}", ">calls", ">read", ">written", ">uncached", ">output", ">hit", ">wasted", ">cost", ""],
+        [f"~{by}", ">calls", "?>read", "?>written", "?>uncached", "?>output", ">hit", ">wasted", ">cost", "?"],
         (
             [
                 (group[by] or "-")[: 13 if by == "session" else None],

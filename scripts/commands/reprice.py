@@ -26,5 +26,7 @@ def command(ledger: Path, filters: Filters, config: str | None, as_json: bool) -
         before, changed, after = calls.row(total)["usd"], reprice(calls, pricer), calls.row(total)["usd"]
     if as_json:
         print_json({"repriced": changed, "before_usd": before, "after_usd": after})
+    elif not changed:
+        show("No price changed.")
     else:
         show(f"Repriced {plural(changed, 'call')}. The total was {dollars(before)} and is {dollars(after)}.")

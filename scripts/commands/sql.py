@@ -7,12 +7,12 @@ from ledger.errors import UserError
 from ledger.storage import store
 from scripts.formats import print_csv, print_json
 from scripts.options import csv_option, json_option, ledger_option
-from scripts.terminal import GET_STARTED, show, table
+from scripts.terminal import get_started, show, table
 
 _ROWS_SHOWN = 500
 
 
-@click.command()
+@click.command(context_settings={"ignore_unknown_options": True})  # a query may open with a -- comment
 @click.argument("query")
 @ledger_option
 @json_option
@@ -41,7 +41,7 @@ def command(query: str, ledger: Path, as_json: bool, as_csv: bool) -> None:
     if len(rows) > _ROWS_SHOWN:
         click.echo(f"Only the first {_ROWS_SHOWN} rows are shown. --json and --csv give them all.", err=True)
     if is_empty:
-        click.echo(GET_STARTED, err=True)
+        click.echo(get_started(ledger), err=True)
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -29,7 +29,7 @@ def command(ledger: Path, filters: Filters, as_json: bool) -> None:
     session = next(live.select(ledger, filters._replace(session=filters.session or _session_on_stdin())), None)
     main = session and session.main
     if not (session and main):
-        print_json(None) if as_json else print("cacheprof: no calls yet")
+        print_json(None) if as_json else print("cacheprof: no usage yet")
         return
     left = max(0, main.expires_at - time.time())
     if as_json:

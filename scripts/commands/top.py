@@ -81,7 +81,7 @@ def _frame(snapshot: Record) -> RenderableType:
     if not snapshot["conversations"]:
         return text("No conversations yet. Start one with `cacheprof run -- claude`.")
     conversations = table(
-        ["~project", "kind", "~model", ">context", ">hit", ">cost", ">per hour", ">cold in", ">cold send"],
+        ["~project", "?kind", "?~model", ">context", "?>hit", ">cost", "?>per hour", ">cold in", "?>cold send"],
         (
             [
                 it["project"] or it["session_id"][:8],

@@ -27,13 +27,13 @@ def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: b
     elif turns:
         show(
             table(
-                ["id", "time", "~kind", "~model", ">read", ">write", ">cost", "cache"],
+                ["id", "?time", "?~kind", "?~model", "?>read", "?>write", ">cost", "cache"],
                 map(_cells, turns),
                 gap=1,
             )
         )
     else:
-        show_nothing(filters)
+        show_nothing(ledger, filters)
 
 
 def _cells(turn: Record) -> list[Cell]:

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 from rich.console import RenderableType
 
 from ledger.config import load_config
@@ -40,6 +41,8 @@ def command(
     """Replay your calls under other cache policies."""
     if (remove is None) != (tail is None):
         raise click.UsageError("--remove and --tail go together.")
+    if remove is None and click.get_current_context().get_parameter_source("turns") is not ParameterSource.DEFAULT:
+        raise click.UsageError("--turns needs --remove and --tail.")
     max_pings = load_config(config).keep_warm.max_pings
     with open_calls(ledger, filters) as calls:
         result = policies.replay(calls, max_pings) | policies.pauses(calls)
@@ -49,7 +52,7 @@ def command(
     if as_json:
         print_json(result | {"unpriced_requests": summary["unpriced_requests"]})
     elif not summary["requests"]:
-        show_nothing(filters)
+        show_nothing(ledger, filters)
     elif not result["requests"]:
         show("None of these calls has a price, so there is nothing to replay.", *footnotes(caveats(summary)))
     elif result["edit"]:
@@ -74,7 +77,7 @@ def _policies(result: Record) -> Iterator[RenderableType]:
                 bar(cost / dearest, 20),
             ]
         )
-    yield table(["policy (estimate)", ">cost", ">change", ""], rows)
+    yield table(["policy (estimate)", ">cost", "?>change", "?"], rows)
     yield ""
     error = f"within {result['replay_error'] or 0:.1%} of the bill"
     yield text(f"Replaying your own policy gives {dollars(result['replayed_usd'])}, {error}.", "dim")
@@ -86,7 +89,7 @@ def _pauses(result: Record) -> Iterator[RenderableType]:
     most = max(gap["requests"] for gap in result["idle_gaps"]) or 1
     yield ""
     yield table(
-        ["idle gap", ">calls", ">tokens at stake", ""],
+        ["idle gap", ">calls", ">tokens at stake", "?"],
         (
             [it["gap"], f"{it['requests']:,}", tokens(it["tokens"]), bar(it["requests"] / most, 20)]
             for it in result["idle_gaps"]
@@ -95,8 +98,8 @@ def _pauses(result: Record) -> Iterator[RenderableType]:
     if result["break_even_share"] is not None:
         yield ""
         yield (
-            f"Pauses of 5 to 60 minutes put {percent(result['pause_share'] or 0)} of your cache writes at stake. "
-            f"The 1h TTL pays above {result['break_even_share']:.1%}."
+            f"The tokens at stake in pauses of 5 to 60 minutes are {percent(result['pause_share'] or 0)} of what "
+            f"the 1h TTL would write. It pays above {result['break_even_share']:.1%}."
         )
 
 
@@ -113,6 +116,9 @@ def _recommendation(result: Record) -> Iterator[RenderableType]:
         yield best["setting"]
     else:
         yield line(text("Keep your cache policy.", "bold green"), " No other saves enough to matter.")
+    fixable = result["actual_usd"] - result["policies"]["misses_fixed"]
+    if fixable > max(0.005, best["saving_usd"] if best else 0):
+        yield f"Fixing the misses would save {dollars(fixable)}. See `cacheprof misses`."
 
 
 def _edit(edit: Record) -> Iterator[RenderableType]:

@@ -57,7 +57,7 @@ def _verdict(found: Record) -> Iterator[RenderableType]:
 
 def _usage(found: Record) -> RenderableType:
     return table(
-        ["", "id", "started", "~kind", "~model", ">idle", ">read", ">write", ">cost"],
+        ["", "id", "?started", "?~kind", "?~model", "?>idle", ">read", ">write", ">cost"],
         (
             [
                 text(label, "dim"),

@@ -35,7 +35,10 @@ def print_summary(ledger: Path, run_id: str, proxy: Proxy) -> None:
 
 def _nothing_seen(tunnelled: list[str]) -> list[str]:
     if not tunnelled:
-        return ["cacheprof saw no LLM call, and tunnelled no host. If the agent made one, it ignored HTTPS_PROXY."]
+        return [
+            "cacheprof saw no LLM call, and tunnelled no host. If the agent made one, it went around HTTPS_PROXY.",
+            "For a server on this machine, add --host 127.0.0.1. For Node's fetch, set NODE_USE_ENV_PROXY=1.",
+        ]
     return [
         f"cacheprof saw no LLM call. These hosts were tunnelled unread: {', '.join(tunnelled)}",
         "If one is your provider or gateway, add it: cacheprof run --host HOST -- …",

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import time
 
@@ -217,7 +218,7 @@ def test_check_fails_on_what_it_cannot_verify(lab):
     assert "no calls match" in lab.cli("check", status=1).output
     lab.agent(model="unpriced").ask("Go.")
     assert "without a price" in lab.cli("check", "--max-cost-usd", 5, status=1).output
-    assert "0 follow-up requests" in lab.cli("check", "--stable-prefix", status=1).output
+    assert "no request follows another" in lab.cli("check", "--stable-prefix", status=1).output
 
 
 def test_prefix_stability_needs_no_usage_and_no_markers(lab):
@@ -271,3 +272,23 @@ def test_a_pruned_session_can_be_resumed(lab):
     lab.restart()
     agent.ask("Back.")
     assert (lab.last.previous_id, len(lab.json("why", lab.last.id)["blocks"])) == (None, 13)
+
+
+@pytest.mark.parametrize("screen", ["report", "turns", "whatif", "top"])
+def test_a_narrow_screen_drops_columns_and_keeps_labels_and_figures_whole(lab, screen):
+    afternoon(lab)
+    printed = lab.cli(screen, env={"COLUMNS": "45"}).output
+    assert max(map(len, printed.splitlines())) <= 45
+    assert "$" in printed
+    assert not re.search(r"^…|\s[-+$\d.k]+…", printed, re.MULTILINE)
+
+
+@pytest.mark.parametrize("screen", ["misses", "advise", "report"])
+def test_calls_without_usage_get_no_clean_bill(lab, screen):
+    lab.record(MESSAGES, ask("a"), {"type": "message", "content": []})
+    assert lab.cli(screen).output.startswith("No usage")
+
+
+@pytest.mark.parametrize("arguments", ["report --json --csv", "whatif --turns 3", "report --until 9999-12-31"])
+def test_an_option_that_cannot_apply_is_refused(lab, arguments):
+    assert "Error" in lab.cli(*arguments.split(), status=2).output

@@ -215,3 +215,25 @@ def test_a_sliding_window_is_an_edit_and_not_a_compaction(lab):
     del agent.messages[:-5]
     agent.use("Read", 100)
     assert (lab.last.miss_cause, lab.last.miss_sort, lab.wasted > 0) == ("history_changed", "removed", True)
+
+
+@pytest.mark.parametrize("first", ["stable", "stamped"])
+@pytest.mark.parametrize("second", ["stable", "stamped", "other prompt", "other model", "other key"])
+def test_two_runs_of_one_script_with_canned_replies_keep_apart(lab, first, second):
+    for variant in (first, second):
+        messages, previous = [], None
+        for turn in range(5):
+            messages.append({"role": "user", "content": f"Question {turn}. {prose(2000, 'question')}"})
+            tail = {"stamped": f"Now: 12:0{turn}", "other prompt": "Be brief."}.get(variant, "")
+            body = {
+                "model": "claude-opus-5-5" if variant == "other model" else "claude-sonnet-5-5",
+                "max_tokens": 10,
+                "system": prose(20_000, "system") + tail,
+                "messages": messages,
+                "cache_control": {"type": "ephemeral"},
+            }
+            lab.send(MESSAGES, {"x-api-key": "b" if variant == "other key" else "a"}, body)
+            assert lab.last.previous_id == previous
+            previous = lab.last.id
+            messages.append({"role": "assistant", "content": "ok"})
+            lab.wait(5)

@@ -91,3 +91,4 @@ def test_an_unknown_model_is_null_until_it_is_priced(lab, tmp_path):
     assert report["cost_usd"] == pytest.approx(0.5 + sum(row.prompt_tokens for row in lab.rows[:3]) / MILLION)
     assert report["wasted_usd"] == pytest.approx(sum(row.lost_tokens for row in lab.rows[:3]) / MILLION)
     assert lab.json("reprice", "--config", config)["repriced"] == 0
+    assert lab.json("reprice")["after_usd"] == pytest.approx(report["cost_usd"])

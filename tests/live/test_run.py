@@ -146,7 +146,7 @@ def test_mistakes_are_named_before_the_agent_starts(ledger, tmp_path):
 def test_the_demo_explains_several_misses_in_a_ledger_of_its_own():
     output = cli("demo").output
     assert all(cause in output for cause in ("ttl_expired", "system_changed", "tools_changed"))
-    assert "No calls are recorded yet" in cli("report").output
+    assert "No calls are recorded yet in" in cli("report").output
 
 
 def test_an_installed_wheel_works_outside_the_checkout(tmp_path, install_environment):
