@@ -107,7 +107,13 @@ def test_a_signal_reaches_the_child(ledger, number):
 
 
 def test_the_terminal_is_the_childs_and_ctrl_c_spares_the_proxy(ledger, corporate):
-    child = "import sys\ntry: input('ready')\nexcept KeyboardInterrupt: print('tty', sys.stdin.isatty())\n" + FETCH
+    # Blocked and then awaited: input() misses a signal that lands between its prompt and its read.
+    child = f"""import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print('ready', flush=True)
+signal.sigwait([signal.SIGINT])
+print('tty', sys.stdin.isatty())
+{FETCH}"""
     arguments = command(
         ledger, "--", sys.executable, "-c", child, json.dumps(ask()), "https://api.anthropic.com/v1/messages"
     )
