@@ -9,6 +9,7 @@ from scripts.simulator.turn import server_sent
 
 MESSAGES = "/v1/messages"
 MARK = {"cache_control": {"type": "ephemeral"}}
+THOUGHT = {"type": "thinking", "thinking": "Hmm.", "signature": "c2ln"}
 
 
 def ask(text="Hello", **fields):
