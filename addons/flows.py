@@ -10,12 +10,14 @@ from mitmproxy.websocket import WebSocketMessage
 from classifier.compression import MAX_BODY, TOO_LARGE
 from classifier.dialects import Endpoint, find_endpoint, responses
 from classifier.sockets import Closed, Frame, Opened, SocketEvent
-from classifier.values import Exchange, Headers, Rewrite
+from classifier.values import Exchange, Headers, Labels, Rewrite
 
 # Keys of flow.metadata. The values are plain, so that a saved capture keeps them.
 REWRITE = "cacheprof_rewrite"
 OVERSIZED = "cacheprof_oversized"
 FINDINGS = "cacheprof"
+LABELS = "cacheprof_labels"
+PROCESS = "cacheprof_process"  # the id of the process that sent the request
 
 
 def path_of(flow: http.HTTPFlow) -> str:
@@ -47,6 +49,10 @@ def note_rewrite(flow: http.HTTPFlow, rewrite: Rewrite) -> None:
     flow.metadata[REWRITE] = msgspec.json.encode(rewrite).decode()
 
 
+def labels_of(flow: http.HTTPFlow) -> Labels | None:
+    return Labels(**flow.metadata[LABELS]) if LABELS in flow.metadata else None
+
+
 def exchange_of(flow: http.HTTPFlow) -> Exchange:
     request, response = flow.request, flow.response
     body = request.raw_content or b""
@@ -68,6 +74,7 @@ def exchange_of(flow: http.HTTPFlow) -> Exchange:
         dropped=TOO_LARGE if len(body) > MAX_BODY or OVERSIZED in flow.metadata else None,
         rewrite=rewrite_of(flow),
         source="proxy" if flow.live else "capture",
+        labels=labels_of(flow) if flow.live else None,
     )
 
 

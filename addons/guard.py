@@ -10,7 +10,6 @@ from addons.options import Options
 from classifier.tables import matches_host, provider_at
 
 _IDLE_SECONDS = 24 * 3600  # mitmproxy's ten minutes would cut off a model that thinks in silence
-_MAX_TUNNELLED = 100
 
 
 class Guard:
@@ -18,7 +17,6 @@ class Guard:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self.tunnelled: set[str] = set()
 
     def running(self) -> None:
         if not ctx.options.has_changed("tcp_timeout"):
@@ -37,10 +35,15 @@ class Guard:
             return  # the user has named what to decrypt
         address = data.context.server.address
         hosts = [host for host in (data.client_hello.sni, address and address[0]) if host]
-        if not any(provider_at(host) or matches_host(host, self._options.hosts) for host in hosts):
+        is_grpc = any(_is_grpc(host, data.client_hello.alpn_protocols) for host in hosts)
+        if is_grpc or not any(provider_at(host) or matches_host(host, self._options.hosts) for host in hosts):
             data.ignore_connection = True
-            if len(self.tunnelled) < _MAX_TUNNELLED:
-                self.tunnelled.update(hosts[:1])
+
+
+def _is_grpc(host: str, protocols: list[bytes]) -> bool:
+    """We cannot read gRPC, and its clients trust only roots of their own. They never offer HTTP/1.1."""
+    provider = provider_at(host)
+    return bool(provider and provider.serves_grpc and protocols and b"http/1.1" not in protocols)
 
 
 def is_loopback(host: str) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -25,6 +25,7 @@ from ledger.row import Row
 _MAX_FLOWS = 32
 _OUTPUT_FACTOR = 5  # Claude's output price over its input price
 _POLL_SECONDS = 0.5
+_CAP_SECONDS = 24 * 3600  # the window of `keep_warm.max_usd`
 
 
 class _Idle(Struct):
@@ -53,10 +54,12 @@ class KeepWarm:
 
     def __init__(self, options: Options, record: Record) -> None:
         self.clock: Callable[[], float] = time.time  # wall time, since the cache ages while a laptop sleeps
+        # Whether the sender of a flow has left its session. Only a proxy that knows its clients can tell.
+        self.has_left: Callable[[http.HTTPFlow, str | None], bool] = lambda flow, session: False
         self._options, self._record = options, record
         self._finished: OrderedDict[str, http.HTTPFlow] = OrderedDict()
         self._idle: dict[str | None, _Idle] = {}
-        self._spent = 0.0
+        self._spending: deque[tuple[float, float]] = deque()  # when each ping was sent, and its cost
         self._watcher: asyncio.Task[None] | None = None
 
     def load(self, loader: Loader) -> None:
@@ -80,6 +83,9 @@ class KeepWarm:
             if len(self._finished) > _MAX_FLOWS:
                 self._finished.popitem(last=False)
 
+    def error(self, flow: http.HTTPFlow) -> None:
+        self.response(flow)  # clients often hang up on the last event
+
     @property
     def busy(self) -> bool:
         """Whether the outcome of a call or a ping is still to come. A simulated clock waits for that."""
@@ -97,9 +103,14 @@ class KeepWarm:
         reserved = sum(other.reserved for other in self._idle.values() if other.awaited)
         return (
             idle.pings < limits.max_pings
-            and self._spent + reserved + cost <= limits.max_usd
+            and self._spent_lately() + reserved + cost <= limits.max_usd
             and idle.spent + cost <= idle.rebuild_premium
         )
+
+    def _spent_lately(self) -> float:
+        while self._spending and self.clock() - self._spending[0][0] > _CAP_SECONDS:
+            self._spending.popleft()
+        return sum(cost for _, cost in self._spending)
 
     async def _watch(self) -> None:
         while True:
@@ -118,22 +129,24 @@ class KeepWarm:
         flow, key = self._finished.pop(row.flow_id or "", None), row.session_id
         idle = self._idle.get(key)
         if row.rule == KEEPWARM:
-            self._spent += row.cost_usd or 0
+            self._spending.append((row.started, row.cost_usd or 0))
             if idle and idle.awaited == row.flow_id:
                 self._settle(idle, row)
         elif row.kind == "main" and flow and row.outcome == "ok" and row.read_rate and row.cached_tokens:
             self._idle.pop(key, None)
+            if row.previous_id is None:
+                self._forget_others_of(flow)
             self._idle[key] = _Idle(flow, row, row.started)
             if len(self._idle) > _MAX_FLOWS:
                 del self._idle[next(iter(self._idle))]
-        elif row.kind in (
-            "main",
-            "compaction",
-            "keepalive",
-        ):  # it failed, is being replaced, or the agent pings
+        elif row.kind in ("main", "compaction", "keepalive"):  # it failed, is being replaced, or the agent pings
             self._idle.pop(key, None)
         elif idle and row.kind in FORKS and row.previous_id == idle.row.id and not row.miss_cause:
             idle.used_at = max(idle.used_at, row.started)
+
+    def _forget_others_of(self, flow: http.HTTPFlow) -> None:
+        """An agent that starts a new conversation, as after /clear, has left the one before."""
+        self._idle = {key: idle for key, idle in self._idle.items() if _sender(idle.flow) != _sender(flow)}
 
     def _settle(self, idle: _Idle, ping: Row) -> None:
         if ping.outcome != "ok" or ping.cache_write_tokens or not ping.cache_read_tokens:
@@ -142,6 +155,8 @@ class KeepWarm:
         idle.pings, idle.spent = idle.pings + 1, idle.spent + (ping.cost_usd or 0)
 
     def _send_ping(self, idle: _Idle) -> bool:
+        if self.has_left(idle.flow, idle.row.session_id):
+            return False
         try:
             outgoing = Outgoing(idle.flow, self._options)
         except Unreadable:
@@ -154,7 +169,7 @@ class KeepWarm:
             return False
         ping = idle.flow.copy()
         ping.request.content = msgspec.json.encode(body)
-        ping.metadata.clear()
+        ping.metadata = {key: value for key, value in ping.metadata.items() if key == flows.LABELS}
         ping.comment = ping.marked = ""
         flows.note_rewrite(ping, Rewrite((KEEPWARM,), flows.rewrite_of(idle.flow).original_markers))
         idle.awaited = ping.id
@@ -169,3 +184,7 @@ class KeepWarm:
                 if identity and (identity.session, identity.kind) == (session, "main") and not flow.is_replay:
                     return True
         return False
+
+
+def _sender(flow: http.HTTPFlow) -> object:
+    return flow.metadata.get(flows.PROCESS) or flow.client_conn.id

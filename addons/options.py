@@ -8,8 +8,9 @@ from mitmproxy import ctx, exceptions
 from mitmproxy.addonmanager import Loader
 
 from classifier.tables import Tables
-from ledger.config import DEFAULTS, host_of, load_config
+from ledger.config import DEFAULTS, load_config
 from ledger.errors import UserError
+from ledger.hosts import host_of
 from ledger.recording.faults import Faults
 from ledger.storage.paths import ledger_path
 

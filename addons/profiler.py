@@ -5,6 +5,7 @@ from mitmproxy import ctx
 from addons.annotate import Annotate
 from addons.callview import CallViews
 from addons.guard import Guard
+from addons.http1 import Http1
 from addons.keepwarm import KeepWarm
 from addons.liveline import LiveLine
 from addons.options import Options
@@ -20,6 +21,7 @@ def stack() -> list[object]:
     return [
         options,
         Guard(options),
+        Http1(),
         Shape(options),
         Ttl(options),
         Tap(),

@@ -14,17 +14,17 @@ from addons import flows
 from addons.options import Options, is_reloading, reject
 from addons.tap import restore_body
 from classifier.sockets import Opened, SocketEvent
-from classifier.values import Exchange
+from classifier.values import Exchange, Labels
 from ledger.recording.handoff import Handoff
 from ledger.recording.settings import Settings
-from ledger.row import Labels, Row
+from ledger.row import Row
 
 _REPLAY_BACKLOG = 32 * 2**20  # a capture can be read faster than it can be analysed
 _LABELS = {
     "project": "Record this project name on every row.",
     "git_branch": "Record this branch on every row.",
     "tag": "Record this tag on every row.",
-    "run_id": "Record this run id on every row. `cacheprof run` sets it.",
+    "run_id": "Record this run id on every row.",
 }
 
 
@@ -35,9 +35,9 @@ class Record:
         self.listeners: list[Callable[[Row], None]] = []
         self.in_flight: dict[str, http.HTTPFlow] = {}
         self._options = options
-        self._settings: Settings | None = None
         self._handoff: Handoff | None = None
         self._sockets: dict[str, Opened] = {}
+        self._is_done = False
         self._rows: deque[Row] = deque()
 
     def load(self, loader: Loader) -> None:
@@ -51,8 +51,13 @@ class Record:
     def configure(self, updated: set[str]) -> None:
         if ctx.options.cacheprof_payloads < 0:
             reject("cacheprof_payloads: must be 0 or more", updated)
-        if self._handoff and self._settings != self._current_settings():
+        if self._handoff is None:
+            return
+        running, wanted = self._handoff.settings, self._current_settings()
+        if replace(running, config=wanted.config) != wanted:
             self._stop()
+        elif running.config != wanted.config:  # a new worker would lose the turns that WebSockets have begun
+            self._handoff.use(wanted.config)
 
     def running(self) -> None:
         self._worker()
@@ -93,7 +98,13 @@ class Record:
             cut_short = replace(flows.exchange_of(flow), client_left=True, ended_at=time.time())
             self._send(flows.closing_of(flow) if flow.websocket else cut_short)
         self.in_flight.clear()
+        self._is_done = True
         self._stop()
+        self._options.faults.summarise()
+
+    async def flush(self) -> None:
+        """Returns when every call that has finished is on disk."""
+        await asyncio.wrap_future(self._worker().flush())
         self._options.faults.summarise()
 
     def _finish(self, flow: http.HTTPFlow) -> None:
@@ -103,7 +114,8 @@ class Record:
                 self._send(flows.exchange_of(flow))
 
     def _send(self, message: Exchange | SocketEvent) -> None:
-        self._worker().send(message)
+        if not self._is_done:  # connections that close during the shutdown have been recorded already
+            self._worker().send(message)
 
     def _current_settings(self) -> Settings:
         return Settings(
@@ -117,8 +129,7 @@ class Record:
 
     def _worker(self) -> Handoff:
         if self._handoff is None:
-            self._settings = self._current_settings()
-            self._handoff = Handoff(self._settings, self._receive, self._sockets)
+            self._handoff = Handoff(self._current_settings(), self._receive, self._sockets)
         return self._handoff
 
     def _stop(self) -> None:

@@ -1,6 +1,6 @@
 """Streams every response through as it arrives, and puts a copy back on the flow when it ends."""
 
-from mitmproxy import http
+from mitmproxy import http, tcp
 
 from addons.flows import OVERSIZED, endpoint_of
 from classifier.compression import MAX_BODY
@@ -8,6 +8,7 @@ from classifier.compression import MAX_BODY
 _OTHER_BODY_LIMIT = 2**20  # other traffic is kept only for mitmweb and -w to show
 _SOCKET_MESSAGES_KEPT = 2000
 _SOCKET_BYTES_KEPT = 16 * 2**20
+_TUNNEL_MESSAGES_KEPT = 16  # of at most 64 KiB each
 
 
 class _Copy:
@@ -56,6 +57,11 @@ class Tap:
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         self._socket_bytes.pop(flow.id, None)
+
+    def tcp_message(self, flow: tcp.TCPFlow) -> None:
+        """It would also keep all that passes through a tunnel, such as ssh."""
+        if flow.live:
+            del flow.messages[:-_TUNNEL_MESSAGES_KEPT]
 
 
 def restore_body(flow: http.HTTPFlow) -> None:

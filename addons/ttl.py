@@ -1,6 +1,9 @@
 """The TTL lever: sets every cache marker to one lifetime, or to the one that the user's history favours."""
 
+import asyncio
 import logging
+import threading
+import time
 
 import msgspec
 from mitmproxy import ctx, http
@@ -15,6 +18,7 @@ from classifier.values import Unreadable
 from classifier.vocabulary import family
 
 CHOICES = ("off", "1h", "5m", "auto")
+PLAN_SECONDS = 600  # how old the plan of `auto` may be
 
 
 class Ttl:
@@ -23,7 +27,7 @@ class Ttl:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._pinned = Pinned("ttl")
-        self._plan = b"{}"
+        self._plan, self._planned_at, self._planning = b"{}", 0.0, threading.Lock()
 
     def load(self, loader: Loader) -> None:
         loader.add_option("cacheprof_ttl", str, "off", "Rewrite the TTL of Claude's cache markers.", choices=CHOICES)
@@ -31,16 +35,27 @@ class Ttl:
     def configure(self, updated: set[str]) -> None:
         if ctx.options.cacheprof_ttl not in CHOICES:
             reject(f"cacheprof_ttl: must be one of {', '.join(CHOICES)}", updated)
-        if ctx.options.cacheprof_ttl == "auto" and {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
-            from ledger.findings.policies import ttl_plan  # DuckDB stays out of the proxy otherwise
-
-            # An error logged during the start would stop the proxy.
-            with self._options.faults.survive("choose TTLs from the ledger", logging.WARNING):
-                self._plan = msgspec.json.encode(ttl_plan(self._options.ledger))
+        if {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
+            self.refresh_plan()
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        if ctx.options.cacheprof_ttl != "off":
-            await pull("ttl", self._rewrite, flow, self._options)
+        if ctx.options.cacheprof_ttl == "off":
+            return
+        if time.monotonic() - self._planned_at > PLAN_SECONDS:
+            self._planned_at = time.monotonic()
+            asyncio.get_running_loop().run_in_executor(None, self.refresh_plan)  # no request waits for it
+        await pull("ttl", self._rewrite, flow, self._options)
+
+    def refresh_plan(self) -> None:
+        """Sessions that are under way keep the plan that they began with."""
+        if ctx.options.cacheprof_ttl != "auto":
+            return
+        from ledger.findings.policies import ttl_plan  # DuckDB stays out of the proxy otherwise
+
+        # An error logged during the start would stop the proxy.
+        with self._planning, self._options.faults.survive("choose TTLs from the ledger", logging.WARNING):
+            self._planned_at = time.monotonic()
+            self._plan = msgspec.json.encode(ttl_plan(self._options.ledger))
 
     def _rewrite(self, outgoing: Outgoing) -> None:
         if (ttl := self._wanted(outgoing)) is None:

@@ -129,6 +129,15 @@ def identify(signals: Signals, tables: Tables, decided: tuple[Kind, str] | None 
     )
 
 
+def working_folder(request: Request, harness: str, tables: Tables) -> str | None:
+    """As the agent states it before the model's first reply."""
+    pattern = next(it.folder for it in tables.harnesses if it.name == harness)
+    if pattern is None:
+        return None
+    opening = list(takewhile(lambda part: part.role != "assistant", request.parts))
+    return next((match[1] for match in map(pattern.search, _text_of(opening)) if match), None)
+
+
 def _agent_type(signals: Signals, harness: Harness, tables: Tables) -> str | None:
     typed = (rule for rule in tables.kind_rules(harness.name) if rule.agent_type)
     return signals.first(harness.agent_type) or next((it.agent_type for it in typed if signals.hold(it.when)), None)

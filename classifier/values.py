@@ -35,6 +35,15 @@ class Rewrite(Struct, frozen=True):
     removed_bytes: int = 0
 
 
+class Labels(Struct, frozen=True):
+    """Where a call came from, as far as whoever started the agent knows."""
+
+    project: str | None = None
+    git_branch: str | None = None
+    tag: str | None = None
+    run_id: str | None = None
+
+
 class Exchange(Struct, kw_only=True):
     """One request and its reply as they crossed the wire, still compressed. Times are Unix seconds."""
 
@@ -55,6 +64,7 @@ class Exchange(Struct, kw_only=True):
     dropped: str | None = None  # why a body was not kept
     rewrite: Rewrite = Rewrite()
     source: str = "proxy"
+    labels: Labels | None = None  # of its connection, where a proxy serves several runs
 
 
 class Part(Struct, gc=False):

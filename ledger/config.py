@@ -1,12 +1,9 @@
 """The user's YAML file."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
-import platformdirs
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
@@ -14,17 +11,11 @@ from classifier.rewrites.ping import MAX_PINGS
 from classifier.rewrites.shaping import Shaping
 from classifier.tables import CacheRules, Entry, Harness, KindRule, Tables
 from ledger.errors import UserError
+from ledger.hosts import host_of
+from ledger.storage.paths import chosen_config, default_config
 
 MAX_CONFIG_BYTES = 2**20
 MAX_CONFIG_VALUES = 100_000
-
-
-def host_of(address: str) -> str:
-    """People paste a whole URL where a host is asked for."""
-    host = urlsplit(address.strip() if "//" in address else f"//{address.strip()}").hostname
-    if not host or any(char in host for char in " ,;"):
-        raise ValueError("should be one host name")
-    return host
 
 
 Host = Annotated[str, AfterValidator(host_of)]
@@ -43,7 +34,7 @@ class Price(Entry):
 
 class PingLimits(Entry):
     max_pings: int = Field(default=MAX_PINGS, ge=1)
-    max_usd: Dollars = 2.0  # for as long as the proxy runs
+    max_usd: Dollars = 2.0  # in any 24 hours
 
 
 class Config(Entry):
@@ -65,8 +56,8 @@ DEFAULTS = Config.model_construct(keep_warm=PingLimits.model_construct(), shape=
 
 
 def load_config(given: str | Path | None = None) -> Config:
-    chosen = given or os.environ.get("CACHEPROF_CONFIG")
-    path = Path(chosen).expanduser() if chosen else platformdirs.user_config_path("cacheprof") / "config.yaml"
+    chosen = chosen_config(given)
+    path = chosen or default_config()
     if not chosen and not path.exists():
         return DEFAULTS
     try:

@@ -12,13 +12,6 @@ from classifier.cache.layout import NewBlock
 from classifier.values import TTL_SECONDS, Reply, Usage
 
 
-class Labels(Struct, frozen=True):
-    project: str | None = None
-    git_branch: str | None = None
-    tag: str | None = None
-    run_id: str | None = None
-
-
 class Breakpoint(Struct, frozen=True):
     path: str
     ttl: str

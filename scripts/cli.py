@@ -12,6 +12,9 @@ from ledger.wording import safe
 COMMANDS = (
     "demo",
     "run",
+    "on",
+    "off",
+    "doctor",
     "report",
     "turns",
     "misses",

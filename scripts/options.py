@@ -12,6 +12,7 @@ import click
 
 from ledger.filters import Filters
 from ledger.storage.paths import ledger_path
+from scripts.launch.agents import AGENTS, Agent, agent_named
 
 type Handler = Callable[..., None]
 
@@ -24,6 +25,20 @@ ledger_option = click.option(
     help="The ledger. Default: in your data folder.",
 )
 config_option = click.option("--config", metavar="FILE", help="A YAML file of hosts, prices, rules and levers.")
+
+
+def _agents(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> list[Agent]:
+    agents = []
+    for name in names:
+        agent = agent_named(name.lower())
+        if agent is None:
+            raise click.BadParameter(f"{name!r} is not one of {', '.join(AGENTS)}.")
+        if agent not in agents:
+            agents.append(agent)
+    return agents
+
+
+agents_argument = click.argument("agents", metavar="[AGENT]...", nargs=-1, callback=_agents)
 
 
 def _only_format(ctx: click.Context, param: click.Parameter, chosen: bool) -> bool:

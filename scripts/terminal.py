@@ -21,6 +21,7 @@ _NARROWEST_LABEL = 8
 
 _FIRST_STEPS = """\
   cacheprof run -- claude   profile an agent
+  cacheprof on              record your agents from now on
   cacheprof import          read your Claude Code and Codex history
   cacheprof demo            see what a report looks like"""
 

@@ -3,7 +3,12 @@ import time
 
 import pytest
 
+from ledger.storage.paths import locked
+from scripts.simulator.provider import Provider
+from scripts.simulator.server import serving
 from tests.support.lab import Lab
+from tests.support.real_agents import install
+from tests.support.runs import kill_proxies
 
 ORIGINAL_ENVIRONMENT = dict(os.environ)
 
@@ -19,6 +24,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("TZ", "UTC")
     time.tzset()
+    yield
+    kill_proxies(tmp_path)
 
 
 @pytest.fixture
@@ -34,6 +41,28 @@ def lab(ledger):
 
 
 @pytest.fixture
+def corporate(tmp_path):
+    """A corporate proxy with a CA of its own, which answers for every host."""
+    with serving(Provider(), tmp_path / "corporate") as server:
+        server.environment = {
+            "HTTPS_PROXY": server.url.replace("//", "//me:p%40ss@"),
+            "SSL_CERT_FILE": str(server.ca_file),
+        }
+        yield server
+
+
+@pytest.fixture(scope="session")
 def install_environment():
     """For installing packages, which needs the machine's registry settings."""
     return ORIGINAL_ENVIRONMENT
+
+
+@pytest.fixture(scope="session")
+def agents(tmp_path_factory, install_environment, worker_id):
+    """A folder with the real Claude Code, Codex and Node 22, installed once for all workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "agents"
+    with locked(folder / "install.lock"):
+        if not (folder / "package-lock.json").exists():
+            install(folder, install_environment, "@anthropic-ai/claude-code", "@openai/codex", "node@22")
+    return folder / "node_modules" / ".bin"

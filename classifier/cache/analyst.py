@@ -14,6 +14,7 @@ from classifier.tables import Tables
 from classifier.vocabulary import FORKS, TURNS, UNBILLED
 
 _SESSION_GAP_SECONDS = 1800
+_MAX_UNNAMED_SESSIONS = 200
 
 
 class Analysis(Struct, kw_only=True):
@@ -29,10 +30,10 @@ class Analysis(Struct, kw_only=True):
 class Analyst:
     def __init__(self, tables: Tables, key: bytes) -> None:
         self.hasher = Fingerprinter(key)
-        self._tables = tables
+        self.tables = tables
         self._lineage = Lineage()
         self._prefixes = SharedPrefixes()
-        self._unnamed_sessions: dict[str, tuple[Trace, bool]] = {}
+        self._unnamed_sessions: dict[tuple[str, str | None], tuple[Trace, bool]] = {}
 
     def recall(self, trace: Trace) -> None:
         """Takes in a trace from an earlier or a parallel run."""
@@ -41,7 +42,7 @@ class Analyst:
 
     def analyse(self, call_id: str, call: Call) -> Analysis:
         named = self._lineage.named(call.request.parent_id)
-        trace = trace_of(call_id, call, self._tables.cache_rules(call.model), self.hasher, named)
+        trace = trace_of(call_id, call, self.tables.cache_rules(call.model), self.hasher, named)
         has_prompt = bool(call.request.body) and trace.kind not in UNBILLED
         link = self._lineage.link(trace, named) if has_prompt else None
         trace.conversation_id = conversation_of(trace, link)
@@ -54,7 +55,7 @@ class Analyst:
         return analysis
 
     def explain(self, trace: Trace, link: Link | None, provider_reason: str | None) -> Analysis:
-        rules = self._tables.cache_rules(trace.model)
+        rules = self.tables.cache_rules(trace.model)
         pair = Pair(link, trace, rules, self.hasher) if link else None
         if pair and pair.before.usage and (pair.before.kind != "prewarm" or pair.before.blocks):
             miss = diagnose(pair, provider_reason)
@@ -75,7 +76,8 @@ class Analyst:
 
     def _infer_session(self, trace: Trace, link: Link | None) -> str:
         """For a client that sends none. An agent's next main conversation, or a long silence, starts one."""
-        last, had_main = self._unnamed_sessions.get(trace.harness, (None, False))
+        client = trace.harness, trace.run_id
+        last, had_main = self._unnamed_sessions.pop(client, (None, False))
         starts_anew = had_main and trace.kind == "main" and trace.harness != "unknown"
         if link and trace.kind in (*TURNS, *FORKS):
             session = link.previous.session_id
@@ -84,7 +86,9 @@ class Analyst:
         else:
             session = trace.id
         had_main = trace.kind == "main" or (had_main and last is not None and last.session_id == session)
-        self._unnamed_sessions[trace.harness] = trace, had_main
+        self._unnamed_sessions[client] = trace, had_main
+        if len(self._unnamed_sessions) > _MAX_UNNAMED_SESSIONS:
+            del self._unnamed_sessions[next(iter(self._unnamed_sessions))]
         return session
 
 

@@ -24,6 +24,7 @@ class _Match(NamedTuple):
 
     continues: bool
     same_thread: bool
+    same_run: bool
     warm: bool
     awaited: bool  # the turn before this one, and nothing has followed it yet: two runs of a script can be alike
     shared: int
@@ -137,6 +138,7 @@ def _match(earlier: Trace, its_end: Trace, trace: Trace, mine: set[int]) -> _Mat
     return _Match(
         continues,
         earlier.thread == trace.thread,
+        earlier.run_id == trace.run_id,
         warm,
         awaited=extends and earlier.turns + 1 == trace.turns and not earlier.continued,
         shared=shared,

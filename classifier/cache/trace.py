@@ -27,6 +27,7 @@ class Trace(Struct, kw_only=True, eq=False, omit_defaults=True):
     conversation_id: str = ""
     thread: str | None = None  # the session and agent ids that the client sent
     agent_type: str | None = None
+    run_id: str | None = None
 
     started_at: float
     first_byte_at: float
@@ -95,6 +96,7 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         response_id=call.reply.id,
         thread=identity.session and f"{identity.session}/{identity.agent or ''}",
         agent_type=identity.agent_type,
+        run_id=exchange.labels.run_id if exchange.labels else None,
         started_at=exchange.started_at,
         first_byte_at=exchange.first_byte_at or exchange.ended_at,
         ended_at=exchange.ended_at,

@@ -34,6 +34,7 @@ class Provider(Entry):
     models: re.Pattern[str] | None = None
     price_list: str | None = None  # its id in genai-prices, where that differs
     takes_ttl: bool = False
+    serves_grpc: bool = False
 
 
 class Harness(Entry):
@@ -43,6 +44,7 @@ class Harness(Entry):
     agent: tuple[Signal, ...] = ()
     agent_type: tuple[Signal, ...] = ()
     summary: re.Pattern[str] | None = None  # how its history opens after a compaction
+    folder: re.Pattern[str] | None = None  # its group is the working folder, as the opening prompt names it
     pings: bool = False  # it can keep its own cache warm
 
 

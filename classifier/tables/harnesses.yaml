@@ -32,6 +32,7 @@
   session: [body.client_metadata.session_id, header.session-id, header.session_id, body.prompt_cache_key]
   agent: [body.client_metadata.thread_id, header.thread-id]
   agent_type: [header.x-openai-subagent, body.client_metadata.x-codex-turn-metadata.subagent_kind]
+  folder: ^<environment_context>\s*<cwd>(.+?)</cwd>
 
 - name: gemini-cli
   when:
@@ -80,6 +81,7 @@
   agent: [header.x-claude-code-agent-id]
   agent_type: [header.x-claude-code-agent-type]
   summary: (?s)^.{0,200}This session is being continued from a previous
+  folder: "(?m)^ - Primary working directory: (.+)$"
 
 - name: unknown
   when: [{}]

@@ -13,6 +13,10 @@
   kind: permission_check
   when: {system: '^\s*You are a security monitor for autonomous AI'}
 - {id: claude-code.progress, kind: progress, when: {system: '^\s*You write a 3-5 word progress label'}}
+- id: claude-code.job-state
+  kind: progress
+  when: {system: '^\s*A user kicked off a Claude Code agent'}
+- {id: claude-code.job-label, kind: title, when: {user: '^2-4 word lowercase label for this job', not tool: .}}
 - {id: claude-code.hook, kind: hook, when: {system: '^\s*You are evaluating a [\w -]{0,20}hook'}}
 - {id: claude-code.compaction, kind: compaction, when: {user: '^\s*CRITICAL: Respond with TEXT ONLY'}}
 - {id: claude-code.recap, kind: recap, when: {user: '^\s*The user stepped away and is coming back'}}

@@ -13,6 +13,7 @@
   hosts: [aiplatform.googleapis.com, "*-aiplatform.googleapis.com", aiplatform.*.rep.googleapis.com]
   path: /publishers/[^/]+/models/
   price_list: google
+  serves_grpc: true
   takes_ttl: true
 - name: azure
   hosts: ["*.services.ai.azure.com", "*.openai.azure.com", "*.cognitiveservices.azure.com"]
@@ -23,6 +24,7 @@
 - name: google
   hosts: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com]
   models: ^(models/)?gemini
+  serves_grpc: true
 - name: deepseek
   hosts: [api.deepseek.com]
   models: ^deepseek
@@ -30,6 +32,7 @@
   hosts: [api.x.ai]
   models: ^grok
   price_list: x-ai
+  serves_grpc: true
 - name: openrouter
   hosts: [openrouter.ai]
   models: ^(anthropic|openai|google|deepseek|x-ai)/

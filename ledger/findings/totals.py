@@ -1,5 +1,7 @@
 """Where the money went."""
 
+from datetime import datetime
+
 from classifier.loose import without
 from classifier.vocabulary import ASKED_FOR, EXPECTED, UNBILLED
 from ledger.findings.calls import Calls, Record
@@ -78,3 +80,9 @@ def turns(calls: Calls, limit: int) -> list[Record]:
                    miss_cause, miss_location, lost_tokens, wasted_usd, rewrites, unread
             FROM calls ORDER BY started_at DESC LIMIT {limit}"""
     )[::-1]
+
+
+def last_recorded(calls: Calls) -> dict[str, datetime]:
+    """When the proxy last saw a call of each harness."""
+    query = "SELECT harness, max(started_at) AS last_at FROM calls WHERE source = 'proxy' GROUP BY 1"
+    return {row["harness"]: row["last_at"] for row in calls.rows(query)}

@@ -7,7 +7,9 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
 from typing import IO
@@ -16,8 +18,9 @@ from msgspec.structs import replace
 
 from classifier.sockets import Frame, Opened, SocketEvent
 from classifier.values import Exchange
+from ledger.config import Config
 from ledger.recording.faults import Faults
-from ledger.recording.settings import Settings
+from ledger.recording.settings import Flush, Message, Settings
 from ledger.row import Row
 
 logger = logging.getLogger(__name__)
@@ -30,10 +33,12 @@ _SOURCE_ROOT = Path(__file__).parents[2]
 class Handoff:
     def __init__(self, settings: Settings, on_row: Callable[[Row], None], open_sockets: Mapping[str, Opened]) -> None:
         """`on_row` is called on another thread. Each new worker is told of the sockets that are open then."""
-        self._settings, self._on_row, self._open_sockets = settings, on_row, open_sockets
+        self.settings, self._on_row, self._open_sockets = settings, on_row, open_sockets
         self._worker: subprocess.Popen[bytes] | None = None
         self._faults = Faults()
-        self._queue: SimpleQueue[Exchange | SocketEvent | None] = SimpleQueue()
+        self._queue: SimpleQueue[Message | None] = SimpleQueue()
+        self._flushes: dict[Flush, Future[None]] = {}
+        self._flush_numbers = count()
         self._queued = self._sent = 0  # each has one writer, so neither needs a lock
         self._sender = threading.Thread(target=self._feed, name="cacheprof sender", daemon=True)
         self._sender.start()
@@ -49,8 +54,20 @@ class Handoff:
                 return
             if isinstance(message, Exchange):
                 message = replace(message, request_body=b"", dropped="the analysis fell behind")
-        self._queued += _size(message)
-        self._queue.put(message)
+        self._put(message)
+
+    def use(self, config: Config) -> None:
+        self.settings = replace(self.settings, config=config)
+        self._put(config)
+
+    def flush(self) -> Future[None]:
+        """It never completes if the worker dies first."""
+        self._faults.summarise()
+        flush = Flush(next(self._flush_numbers))
+        self._flushes[flush] = flushed = Future[None]()
+        flushed.set_running_or_notify_cancel()
+        self._put(flush)
+        return flushed
 
     def close(self) -> None:
         """Returns when every row has been delivered and stored."""
@@ -58,10 +75,14 @@ class Handoff:
         self._sender.join()
         self._faults.summarise()
 
+    def _put(self, message: Message) -> None:
+        self._queued += _size(message)
+        self._queue.put(message)
+
     def _feed(self) -> None:
         with self._faults.survive("start its worker"):
             self._input()
-        while message := self._queue.get():
+        while (message := self._queue.get()) is not None:
             self._sent += _size(message)
             with self._faults.survive("hand a call to its worker"):
                 _write(message, self._input())
@@ -91,7 +112,7 @@ class Handoff:
                 fcntl.fcntl(worker.stdin, fcntl.F_SETPIPE_SZ, 2**20)
         self._listener = threading.Thread(target=self._listen, args=[worker.stdout], daemon=True)
         self._listener.start()
-        for message in (self._settings, *list(self._open_sockets.values())):
+        for message in (self.settings, *list(self._open_sockets.values())):
             _write(message, worker.stdin)
         return worker
 
@@ -110,6 +131,8 @@ class Handoff:
                 with self._faults.survive("show a call"):
                     if isinstance(message, Row):
                         self._on_row(message)
+                    elif isinstance(message, Flush):
+                        self._flushes.pop(message).set_result(None)
                     else:
                         logger.log(*message)
 
@@ -119,7 +142,7 @@ def _write(message: object, pipe: IO[bytes]) -> None:
     pipe.flush()
 
 
-def _size(message: Exchange | SocketEvent) -> int:
+def _size(message: Message) -> int:
     if isinstance(message, Exchange):
         return _MESSAGE_OVERHEAD + len(message.request_body) + len(message.response_body)
     return _MESSAGE_OVERHEAD + (len(message.content) if isinstance(message, Frame) else 0)

@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise UserError("install cacheprof with its `otel` extra") from error
 
-_LAST_PATIENCE = 3.0  # seconds; a dead collector must not hold up the exit
+_PATIENCE = 1.0  # seconds; a dead collector must not hold up the worker
 _PROVIDERS = {
     "bedrock": "aws.bedrock",
     "vertex": "gcp.vertex_ai",
@@ -66,10 +66,11 @@ class Spans:
             span.set_attribute("error.type", str(row.status) if (row.status or 0) >= 400 else row.outcome)
         span.end(start + int((row.duration_ms or 0) * 1e6))
 
-    def close(self) -> None:
-        last_export = threading.Thread(target=self._provider.shutdown, daemon=True)
-        last_export.start()
-        last_export.join(_LAST_PATIENCE)
+    def flush(self) -> None:
+        """A CI job may end, and take the proxy with it, before the next batch is due."""
+        export = threading.Thread(target=self._provider.force_flush, daemon=True)
+        export.start()
+        export.join(_PATIENCE)
 
 
 def _attributes(row: Row) -> dict[str, str | int | float]:

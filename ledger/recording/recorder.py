@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,33 +12,47 @@ from msgspec.structs import replace
 from classifier.cache.analyst import Analyst
 from classifier.cache.blocks import canonical
 from classifier.call import Call, read_call
+from classifier.identify import working_folder
 from classifier.sockets import SocketEvent, Sockets
-from classifier.values import Exchange
+from classifier.values import Exchange, Labels
 from ledger.config import Config
 from ledger.prices import Pricer
 from ledger.recording.board import Board
 from ledger.recording.faults import Faults
+from ledger.recording.projects import project_and_branch
 from ledger.recording.rows import row_of
 from ledger.recording.traces import SavedTraces
-from ledger.row import Labels, Row, row_id
+from ledger.row import Row, row_id
 from ledger.storage import shelf
 from ledger.storage.inbox import Inbox
 from ledger.storage.paths import hash_key
 from ledger.storage.payloads import PayloadRing
+
+_MAX_SESSIONS = 1000
 
 
 class Recorder:
     def __init__(self, ledger: Path, config: Config, labels: Labels, payloads: int = 0) -> None:
         self.faults = Faults()
         self.inbox = Inbox(ledger)
-        self._tables, self._labels, self._payloads = config.tables(), labels, payloads
-        self._pricer = Pricer(config.prices)
+        self._ledger, self._labels, self._payloads = ledger, labels, payloads
+        self._tables, self._pricer = config.tables(), Pricer(config.prices)
+        self._state_file = shelf.state_file(ledger)
         self._sockets = Sockets()
-        key = os.urandom(32)
+        self._session_labels: OrderedDict[str, Labels] = OrderedDict()
+        self._open_state()
+
+    def use(self, config: Config) -> None:
+        self._tables, self._pricer = config.tables(), Pricer(config.prices)
+        self._analyst.tables = self._tables
+
+    def _open_state(self) -> None:
+        key, self._has_state_file = os.urandom(32), False
         self._use_state(sqlite3.connect(":memory:", check_same_thread=False))
         with self.faults.survive("open its working state"):
-            key = hash_key(ledger)
-            self._use_state(shelf.connect(ledger))
+            key = hash_key(self._ledger)
+            self._use_state(shelf.connect(self._ledger))
+            self._has_state_file = True
         self._analyst = Analyst(self._tables, key)
 
     def _use_state(self, db: sqlite3.Connection) -> None:
@@ -45,6 +60,9 @@ class Recorder:
 
     def record(self, message: Exchange | SocketEvent) -> Iterator[Row]:
         """Each row is in the inbox by the time it is yielded."""
+        if self._has_state_file and not self._state_file.exists():  # the user has deleted it, to start afresh
+            self._state.close()
+            self._open_state()
         for exchange in [message] if isinstance(message, Exchange) else self._sockets.receive(message):
             if row := self._salvage(exchange):
                 with self.faults.survive("write a row"):
@@ -82,12 +100,27 @@ class Recorder:
                 self._analyst.recall(trace)
         analysis = self._analyst.analyse(row_id(exchange.flow_id, exchange.turn), call)
         self._traces.note(analysis.changed)
-        row = row_of(call, analysis, self._labels)
+        row = row_of(call, analysis, self._labels_of(call))
         self._pricer.price(row)
         if self._payloads and analysis.changed:
             with self.faults.survive("keep a payload"):
                 self._keep_payload(call)
         return row
+
+    def _labels_of(self, call: Call) -> Labels:
+        """A daemon's connection belongs to no run, so there the agent's own word for its folder decides."""
+        labels, session = call.exchange.labels or self._labels, call.identity.session
+        if call.exchange.labels != Labels() or session is None:
+            return labels
+        if session not in self._session_labels:
+            folder = working_folder(call.request, call.identity.harness, self._tables)
+            if folder is None:
+                return labels
+            if len(self._session_labels) >= _MAX_SESSIONS:
+                self._session_labels.popitem(last=False)
+            self._session_labels[session] = Labels(*project_and_branch(folder))
+        self._session_labels.move_to_end(session)
+        return self._session_labels[session]
 
     def _keep_payload(self, call: Call) -> None:
         parts = call.request.parts

@@ -6,7 +6,8 @@ from classifier.cache.blocks import MAX_PARTS
 from classifier.cache.context import blocks_read, fill_of
 from classifier.cache.layout import layout_of
 from classifier.call import Call
-from ledger.row import Breakpoint, Labels, Marked, Prompt, Row, new_row
+from classifier.values import Labels
+from ledger.row import Breakpoint, Marked, Prompt, Row, new_row
 
 _MAX_MARKERS = 100
 

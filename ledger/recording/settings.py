@@ -1,17 +1,29 @@
-"""What a proxy tells its worker at the start."""
+"""What a proxy tells its worker."""
 
 from pathlib import Path
 
 from msgspec import Struct
 
+from classifier.sockets import SocketEvent
+from classifier.values import Exchange, Labels
 from ledger.config import Config
-from ledger.row import Labels
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """The first message. An edited config follows as a message of its own."""
+
     ledger: Path
     config: Config
     labels: Labels = Labels()
     payloads: int = 0
     otel: bool = False
     sends_rows: bool = True  # back to the proxy, for addons that show or act on them
+
+
+class Flush(Struct, frozen=True):
+    """The worker sends it back once every call before it is on disk."""
+
+    number: int
+
+
+type Message = Exchange | SocketEvent | Config | Flush

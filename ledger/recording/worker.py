@@ -19,9 +19,10 @@ from duckdb import DuckDBPyConnection
 
 from classifier.sockets import SocketEvent
 from classifier.values import Exchange
+from ledger.config import Config
 from ledger.recording.recorder import Recorder
-from ledger.recording.settings import Settings
-from ledger.storage import store
+from ledger.recording.settings import Flush, Message, Settings
+from ledger.storage import inbox, store
 
 if TYPE_CHECKING:
     from ledger.recording.otel import Spans
@@ -76,14 +77,24 @@ class Worker:
             keeper.join()
             self._finish()
 
-    def _handle(self, message: Exchange | SocketEvent) -> None:
+    def _handle(self, message: Message) -> None:
         with self._recording, self._faults.survive("record a call"):
-            for row in self._recorder.record(message):
-                self._unmoved.set()
-                if self._sends_rows:
-                    self._outbox.send(row)
-                if self._spans:
-                    self._spans.add(row)
+            if isinstance(message, Config):
+                self._recorder.use(message)
+            elif isinstance(message, Flush):
+                self._recorder.save()
+                self._report()
+                self._outbox.send(message)
+            else:
+                self._record(message)
+
+    def _record(self, message: Exchange | SocketEvent) -> None:
+        for row in self._recorder.record(message):
+            self._unmoved.set()
+            if self._sends_rows:
+                self._outbox.send(row)
+            if self._spans:
+                self._spans.add(row)
 
     def _keep_house(self) -> None:
         """After a quiet spell a row moves in about a second. Under load, rows move in batches."""
@@ -96,9 +107,11 @@ class Worker:
                 self._recorder.save()
                 if due and not self._recorder.inbox.held:
                     self._unmoved.clear()
-            if due and self._move(patience=0):
+            if not (due and inbox.waiting(self._ledger)):  # a command may have moved them, and be reading
+                continue
+            if self._move(patience=0):
                 moved_at = time.monotonic()
-            elif due:
+            else:
                 self._unmoved.set()
 
     def _move(self, patience: float) -> bool:
@@ -116,11 +129,14 @@ class Worker:
     def _finish(self) -> None:
         self._recorder.close()
         self._move(_LAST_PATIENCE)
+        self._report()
+
+    def _report(self) -> None:
+        if self._spans:
+            self._spans.flush()
         if lost := self._recorder.inbox.lost + len(self._recorder.inbox.held):
             self._faults.note("lost rows", f"{lost} could not be written")
         self._faults.summarise()
-        if self._spans:
-            self._spans.close()
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Where our files live, and how they stay private."""
 
+import fcntl
 import os
 import secrets
 from collections.abc import Iterator
@@ -16,6 +17,15 @@ def data_folder() -> Path:
 def ledger_path(given: str | Path | None = None) -> Path:
     chosen = given or os.environ.get("CACHEPROF_LEDGER") or data_folder() / "ledger.duckdb"
     return Path(chosen).expanduser().resolve()
+
+
+def chosen_config(given: str | Path | None = None) -> Path | None:
+    chosen = given or os.environ.get("CACHEPROF_CONFIG")
+    return Path(chosen).expanduser().absolute() if chosen else None
+
+
+def default_config() -> Path:
+    return platformdirs.user_config_path("cacheprof") / "config.yaml"
 
 
 def state_folder(ledger: Path) -> Path:
@@ -52,11 +62,35 @@ def publish(draft: Path, path: Path) -> None:
     draft.unlink()
 
 
-def hash_key(ledger: Path) -> bytes:
-    """The secret behind every hash. It stays outside the ledger, so a shared ledger confirms no guess."""
-    path = make_private(state_folder(ledger)) / "hash.key"
+def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """A reader sees the old content or the new, and never a part."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        write_private(draft, content)
+        draft.chmod(mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits until no other process is inside."""
+    make_private(path.parent)
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def secret_in(path: Path) -> bytes:
+    """Made on first use. Processes that start together all get the same."""
     if not path.exists():
-        draft = path.with_suffix(f".{os.getpid()}")
+        draft = make_private(path.parent) / f"{path.stem}.{secrets.token_hex(4)}"
         write_private(draft, secrets.token_bytes(32))
         publish(draft, path)
     return path.read_bytes()[:32]
+
+
+def hash_key(ledger: Path) -> bytes:
+    """The secret behind every hash. It stays outside the ledger, so a shared ledger confirms no guess."""
+    return secret_in(state_folder(ledger) / "hash.key")

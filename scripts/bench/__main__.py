@@ -3,11 +3,12 @@ from pathlib import Path
 
 import click
 
-from scripts.bench import commands, growth, imports, overhead, strain
+from scripts.bench import commands, growth, imports, lasting, overhead, strain
 
 PARTS = {
     "overhead": overhead.usual,
     "untuned": overhead.untuned,
+    "lasting": lasting.measure,
     "strain": strain.measure,
     "growth": growth.measure,
     "commands": commands.measure,

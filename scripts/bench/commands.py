@@ -1,9 +1,6 @@
-"""Every command on the demo's ledger and on a million requests, and the start of `cacheprof run`."""
+"""Every command on the demo's ledger and on a million requests."""
 
 import os
-import statistics
-import subprocess
-import time
 from pathlib import Path
 
 from ledger.storage import store
@@ -38,8 +35,6 @@ def measure(folder: Path, peers: Path) -> None:
     for command in _COMMANDS:
         times = [_time(command, ledger, folder) for ledger in (small, large)]
         print(f"  {command.partition(' {')[0]:<24} {times[0]:6.2f}s {times[1]:9.2f}s", flush=True)
-    bare, ours = zip(*((_mitmdump_start(folder), _run_start(environment)) for _ in range(9)), strict=True)
-    print(f"  start: bare mitmdump {statistics.median(bare):.2f}s, cacheprof run {statistics.median(ours):.2f}s")
 
 
 def multiply(ledger: Path, rows: int) -> None:
@@ -68,19 +63,3 @@ def _time(command: str, ledger: Path, folder: Path) -> float:
     return rig.seconds_to_run(
         rig.BIN / "cacheprof", *command.format(miss=miss, folder=folder).split(), "--ledger", ledger
     )
-
-
-def _mitmdump_start(folder: Path) -> float:
-    started = time.perf_counter()
-    with rig.listening(rig.mitmdump(rig.FLOOR, "regular"), folder):
-        return time.perf_counter() - started
-
-
-def _run_start(environment: dict[str, str]) -> float:
-    """Until the agent runs."""
-    started = time.perf_counter()
-    command = [str(rig.BIN / "cacheprof"), "run", "--", "echo"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        assert process.stdout
-        process.stdout.readline()
-        return time.perf_counter() - started

@@ -12,7 +12,7 @@ from pathlib import Path
 from classifier.values import Headers
 from scripts.bench import rig, sessions
 from scripts.bench.http2 import Http2Client
-from scripts.launch.proxy import PROFILER
+from scripts.proxy.settings import PROFILER
 
 type Requests = Iterable[tuple[bytes, Headers]]
 type Sender = Callable[[bytes, Headers], float]
@@ -20,14 +20,14 @@ type Sender = Callable[[bytes, Headers], float]
 _REST_SECONDS = 0.02  # so that no contestant is timed during another's background work
 
 
-def _usual_requests(count: int = 6) -> Iterator[tuple[bytes, Headers]]:
+def usual_requests(count: int = 6) -> Iterator[tuple[bytes, Headers]]:
     for seed in range(count):
         yield from ((body, sessions.headers(seed)) for body in sessions.session(seed, 60, 110_000, 10_000))
 
 
 def usual(folder: Path, peers: Path) -> None:
-    _race("bodies of 120 to 720 kB", _usual_requests(), folder, peers)
-    _race("the same, back to back", _usual_requests(12), folder, peers, rest=0)
+    _race("bodies of 120 to 720 kB", usual_requests(), folder, peers)
+    _race("the same, back to back", usual_requests(12), folder, peers, rest=0)
 
 
 def untuned(folder: Path, peers: Path) -> None:
@@ -37,7 +37,7 @@ def untuned(folder: Path, peers: Path) -> None:
     _race("5,000 messages", ((it, headers) for it in sessions.session(1, 60, 60_000, 600, 2500)), folder, rest=0.1)
     long_reply = headers | {"x-events": "100000"}
     _race("100,000 events", ((it, long_reply) for it in sessions.session(2, 8, 60_000, 600)), folder, rest=1)
-    _race("TTL rewrite on", _usual_requests(3), folder, options=("cacheprof_ttl=1h",))
+    _race("TTL rewrite on", usual_requests(3), folder, options=("cacheprof_ttl=1h",))
     _forward_http2(folder)
 
 
@@ -61,7 +61,7 @@ def _race(
         senders: dict[str, Sender] = {
             name: partial(rig.first_byte_ms, HTTPConnection("127.0.0.1", port)) for name, port in ports.items()
         }
-        _compare(title, requests, senders, running, rest)
+        compare(title, requests, senders, running, rest)
 
 
 def _forward_http2(folder: Path) -> None:
@@ -78,11 +78,15 @@ def _forward_http2(folder: Path) -> None:
         senders: dict[str, Sender] = {
             name: Http2Client(origin.port, port).first_byte_ms for name, port in proxies.items()
         }
-        _compare("forward mode, TLS and HTTP/2", _usual_requests(3), senders, running, _REST_SECONDS)
+        compare("forward mode, TLS and HTTP/2", usual_requests(3), senders, running)
 
 
-def _compare(
-    title: str, requests: Requests, senders: dict[str, Sender], running: dict[str, rig.Contestant], rest: float
+def compare(
+    title: str,
+    requests: Requests,
+    senders: dict[str, Sender],
+    running: dict[str, rig.Contestant],
+    rest: float = _REST_SECONDS,
 ) -> None:
     for send in senders.values():
         send(next(sessions.session("warm-up", 1, 10_000, 100)), sessions.headers("warm-up"))
@@ -103,4 +107,4 @@ def _compare(
     print(f"{title} ({len(times['direct'])} requests): added delay median, p95; CPU a request")
     for name, own in figures.items():
         cells = (f"{value:8.2f} ms ({value / floor:.2f}×)" for value, floor in zip(own, figures["floor"], strict=True))
-        print(f"  {name:<11}", *cells, flush=True)
+        print(f"  {name:<13}", *cells, flush=True)

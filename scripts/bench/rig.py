@@ -14,11 +14,13 @@ from pathlib import Path
 import psutil
 
 from classifier.values import Headers
-from scripts.launch.proxy import PROFILER
+from scripts.proxy.settings import PROFILER
 
 BIN = Path(sys.executable).parent
 FLOOR = Path(__file__).with_name("floor.py")
 SETTLE_SECONDS = 4.5  # long enough for the last rows to reach the ledger
+
+_SUPERVISORS: dict[int, psutil.Process] = {}  # by port
 
 
 @dataclass
@@ -69,6 +71,21 @@ def listening(command: Sequence[object], folder: Path) -> Iterator[Contestant]:
             process.terminate()
 
 
+@contextmanager
+def terminal(home: Path, *options: str, **variables: str) -> Iterator[Contestant]:
+    """A `cacheprof run` whose agent waits. The contestant is its proxy, which is asked to stop afterwards."""
+    environment = {"HOME": str(home), "PATH": os.environ["PATH"]} | variables
+    command = [str(BIN / "cacheprof"), "run", *options, "--", "sh", "-c", 'echo "${HTTPS_PROXY##*:}"; exec cat']
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout
+        port = int(process.stdout.readline())
+        if port not in _SUPERVISORS:  # the run that starts a proxy is its parent
+            _SUPERVISORS[port] = min(psutil.Process(process.pid).children(), key=lambda child: child.pid)
+        yield Contestant(port, _SUPERVISORS[port])
+    _SUPERVISORS[port].terminate()
+
+
 def _accepts(port: int) -> bool:
     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
         return True
@@ -109,9 +126,9 @@ def claude_tap(target: int, peers: Path) -> list[object]:
     ]
 
 
-def first_byte_ms(connection: HTTPConnection, body: bytes, headers: Headers) -> float:
+def first_byte_ms(connection: HTTPConnection, body: bytes, headers: Headers, url: str = "/v1/messages") -> float:
     started = time.perf_counter()
-    connection.request("POST", "/v1/messages", body, headers)
+    connection.request("POST", url, body, headers)
     response = connection.getresponse()
     response.read(1)
     elapsed = time.perf_counter() - started

@@ -1,6 +1,6 @@
 import click
 
-from scripts.launch.proxy import PROFILER
+from scripts.proxy.settings import PROFILER
 
 
 @click.command()

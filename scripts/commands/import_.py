@@ -63,8 +63,8 @@ def command(
 
 
 def _read(files: list[Path], ledger: Path, config: str | None, tag: str | None) -> "list[Outcome]":
+    from classifier.values import Labels
     from ledger.config import load_config  # none of this is needed when nothing is new
-    from ledger.row import Labels
     from scripts.importing.importer import import_files
 
     load_config(config)  # a mistake in it is reported once, before any file

@@ -1,25 +1,34 @@
-import secrets
+import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import click
 
 from ledger.errors import UserError
-from ledger.storage.paths import data_folder, make_private
-from scripts.launch import environment
-from scripts.launch.child import project_and_branch, run_child
-from scripts.launch.proxy import Proxy
+from ledger.hosts import host_of
+from ledger.storage.paths import chosen_config
+from ledger.wording import safe
+from scripts.launch.agents import agent_in
+from scripts.launch.child import path_without_wrappers, run_child
+from scripts.launch.environment import users_own
+from scripts.launch.launch import CannotRecord, Launch, new_run
 from scripts.options import config_option, ledger_option
+from scripts.proxy.settings import Recording
+
+
+def _hosts(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return tuple(sorted(set(map(host_of, given))))
+    except ValueError as error:
+        raise click.BadParameter(f"each {error}.") from None
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @ledger_option
 @config_option
 @click.option("--tag", default="", help="Record this tag on every row.")
-@click.option("--host", "hosts", multiple=True, help="Decrypt this host too, such as a gateway.")
+@click.option("--host", "hosts", multiple=True, callback=_hosts, help="Decrypt this host too, such as a gateway.")
 @click.option("--web", is_flag=True, help="Watch the calls in mitmweb.")
 @click.option(
     "--ttl", type=click.Choice(["off", "1h", "5m", "auto"]), default="off", help="Rewrite Claude's cache TTL."
@@ -41,33 +50,33 @@ def command(
     agent: tuple[str, ...],
 ) -> None:
     """Run an agent through the profiler: cacheprof run -- claude"""
-    if not shutil.which(agent[0]):
+    program = shutil.which(agent[0], path=path_without_wrappers())
+    if not program:
         raise UserError(f"Cannot run {agent[0]}: no such command.")
-    run_id, authority = secrets.token_hex(8), make_private(data_folder() / "ca")
-    project, branch = project_and_branch()
-    options = {
-        "confdir": str(authority),
-        "cacheprof_ledger": str(ledger),
-        "cacheprof_config": config or "",
-        "cacheprof_hosts": [*hosts, *(urlsplit(url).hostname for url in environment.gateways())],
-        "cacheprof_project": project,
-        "cacheprof_git_branch": branch,
-        "cacheprof_tag": tag,
-        "cacheprof_run_id": run_id,
-        "cacheprof_ttl": ttl,
-        "cacheprof_keepwarm": keep_warm,
-        "cacheprof_payloads": payloads,
-        "cacheprof_otel": otel,
-    }
-    with tempfile.TemporaryDirectory(prefix="cacheprof-") as scratch:
-        folder = Path(scratch)
-        with Proxy(options | environment.upstream_options() | environment.upstream_trust(folder), web=web) as proxy:
-            if proxy.web_url:
-                click.echo(f"cacheprof: mitmweb is at {proxy.web_url}", err=True)
-            our_ca = authority / "mitmproxy-ca-cert.pem"
-            status = run_child(agent, environment.child_environment(proxy.port, our_ca, folder, proxy.decrypted))
+    is_wrapped = shutil.which(agent[0]) != program  # by `cacheprof on`
+    command_line, known_agent = [program if is_wrapped else agent[0], *agent[1:]], agent_in(agent)
+    config_file = chosen_config(config)
+    recording = Recording(
+        str(ledger), str(config_file) if config_file else None, hosts, web, ttl, keep_warm, payloads, otel
+    )
+    try:
+        launch = Launch(recording, known_agent, command_line)
+    except CannotRecord as reason:
+        click.echo(safe(f"cacheprof: not recording: {reason}"), err=True)
+        sys.exit(run_child(command_line, users_own(os.environ)))
+    run = new_run(os.getpid(), tag)
+    environment = launch.environment(run.id)
+    launch.outrank_settings()
+    launch.bypass_daemon()
+    for note in launch.notes:
+        click.echo(safe(f"cacheprof: {note}"), err=True)
+    if launch.welcome.web_url:
+        click.echo(f"cacheprof: mitmweb is at {launch.welcome.web_url}", err=True)
+    launch.proxy.keep_alive()
+    status = run_child(launch.command, environment)
+    farewell = launch.proxy.finish()
 
     from scripts.launch.summary import print_summary  # not before the agent has started: it imports DuckDB
 
-    print_summary(ledger, run_id, proxy)
+    print_summary(ledger, run.id, known_agent, farewell)
     sys.exit(status)

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, cast
 
 from classifier.sockets import SocketEvent
-from classifier.values import Exchange
+from classifier.values import Exchange, Labels
 from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.recording.recorder import Recorder
-from ledger.row import Labels
 from ledger.storage import store
 from ledger.transfer import har, parquet
 from ledger.transfer.transcripts import Read, TranscriptReader

@@ -1,1 +1,1 @@
-"""Runs an agent behind a proxy of its own."""
+"""Starts an agent so that its calls go through the proxy."""

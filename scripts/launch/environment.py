@@ -1,90 +1,85 @@
-"""The variables that send one child through our proxy, on top of the network set-up that the user has."""
+"""The variables that send an agent through our proxy, on top of the network set-up that the user has."""
 
-import os
+import json
 import re
-import ssl
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
 
-from ledger.errors import UserError
+from scripts.launch.trust import CA_VARIABLES
+from scripts.proxy.client import Welcome
+from scripts.proxy.routes import Routes, covers, split_entry
+from scripts.proxy.settings import Gateway, Recording
 
+OUTER_RUN = "CACHEPROF_RUN"
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
+NETWORK_VARIABLES = (*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES), *CA_VARIABLES)
+
+# Google's and Azure's names are listed in full, since their other services have variables of the same form.
 _BASE_URL = re.compile(
-    r"(ANTHROPIC|OPENAI|OPENROUTER|GEMINI|GOOGLE|AZURE|DEEPSEEK|XAI)_\w*(BASE_URL|API_BASE|ENDPOINT|HOST)"
-    r"|AWS_ENDPOINT_URL_BEDROCK_RUNTIME|CODE_ASSIST_ENDPOINT"
+    r"ANTHROPIC_((BEDROCK|BEDROCK_MANTLE|VERTEX|FOUNDRY|AWS)_)?(BASE_URL|API_BASE|HOST)"
+    r"|(OPENAI|OPENROUTER|GEMINI|DEEPSEEK|XAI|AZURE_OPENAI)_(API_)?(BASE_URL|BASE|ENDPOINT|HOST)"
+    r"|GOOGLE_(GEMINI|VERTEX)_BASE_URL|AZURE_(AI_)?API_BASE|AWS_ENDPOINT_URL_BEDROCK_RUNTIME|CODE_ASSIST_ENDPOINT"
 )
-_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")  # replace the system's
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_EXTRAS = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")  # add to it
+_THIS_MACHINE = (*_LOOPBACK, "0.0.0.0")
 
 
-def variable(name: str) -> str:
-    """Proxy variables come in both cases, and most tools prefer the lower."""
-    return os.environ.get(name.lower()) or os.environ.get(name, "")
+class OuterRun(NamedTuple):
+    """What a run leaves in its agent's environment, so that a run inside it can start from the user's own."""
+
+    id: str
+    always_on: str | None  # the agent whose wrapper began it
+    recording: Recording
+    changes: dict[str, tuple[str | None, str]]  # each variable's value before and after
+
+    def encode(self) -> str:
+        return json.dumps(self._asdict() | {"recording": self.recording._asdict()})
+
+    @classmethod
+    def of(cls, environment: Mapping[str, str]) -> Self | None:
+        with suppress(KeyError, ValueError, TypeError):
+            fields = json.loads(environment[OUTER_RUN])
+            return cls(**fields | {"recording": Recording(**fields["recording"])})
+        return None
 
 
-def gateways() -> list[str]:
-    """The base URLs that the environment names."""
-    urls = (value for name, value in os.environ.items() if _BASE_URL.fullmatch(name))
-    return [url for url in urls if re.match(r"https?://[\w\[]", url)]
+def users_own(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment without what an outer run did to it. A variable that has been set since then stays."""
+    restored, outer = dict(environment), OuterRun.of(environment)
+    for name, (before, after) in outer.changes.items() if outer else ():
+        if restored.get(name) == after:
+            del restored[name]
+            if before is not None:
+                restored[name] = before
+    restored.pop(OUTER_RUN, None)
+    return restored
 
 
-def upstream_options() -> dict[str, object]:
-    """Chains the proxy that the user already has."""
-    address = variable("HTTPS_PROXY") or variable("ALL_PROXY")
-    if not address:
-        return {}
-    url = urlsplit(address if "://" in address else f"http://{address}")
-    if url.scheme not in ("http", "https"):
-        raise UserError(f"Your proxy is a {url.scheme} proxy, and only an HTTP one can be chained.")
-    options: dict[str, object] = {"mode": [f"upstream:{url.scheme}://{url.netloc.rpartition('@')[2]}"]}
-    if url.username:
-        options["upstream_auth"] = f"{unquote(url.username)}:{unquote(url.password or '')}"
-    return options | {"connection_strategy": "lazy"}
+def gateways(variables: Mapping[str, str], base_urls: Iterable[str]) -> list[Gateway]:
+    urls = [*base_urls, *(value for name, value in variables.items() if _BASE_URL.fullmatch(name))]
+    found = set()
+    for url in urls:
+        with suppress(ValueError):
+            found.add(Gateway.parse(url))
+    return sorted(found)
 
 
-def upstream_trust(folder: Path) -> dict[str, str]:
-    """The proxy trusts whatever any of the user's tools would have."""
-    path = folder / "upstream.pem"
-    path.write_bytes(b"\n".join({_system_roots(), *map(_certificates_in, (*_BUNDLES, *_EXTRAS))}))
-    directory = ssl.get_default_verify_paths().capath
-    return {"ssl_verify_upstream_trusted_ca": str(path)} | (
-        {"ssl_verify_upstream_trusted_confdir": directory} if directory else {}
-    )
+def proxy_variables(url: str, routes: Routes, named: Sequence[Gateway], welcome: Welcome) -> dict[str, str]:
+    variables = {"HTTPS_PROXY": url}
+    # Plain HTTP keeps its own route unless an LLM call may come that way.
+    if welcome.own_hosts or any(gateway.scheme == "http" for gateway in named):
+        variables["HTTP_PROXY"] = url
+    llm_hosts = [*welcome.provider_hosts, *welcome.own_hosts, *(gateway.host for gateway in named)]
+    exceptions = dict.fromkeys([*routes.exceptions, *_THIS_MACHINE])  # the agent's dev servers stay off the proxy
+    variables["NO_PROXY"] = ",".join(entry for entry in exceptions if not hides(entry, llm_hosts))
+    return variables | {name.lower(): value for name, value in variables.items()}
 
 
-def child_environment(port: int, our_ca: Path, folder: Path, decrypted: list[str]) -> dict[str, str]:
-    """`decrypted` are the host patterns that must reach us even if NO_PROXY names them."""
-    environment, ours, roots = dict(os.environ), our_ca.read_bytes(), _system_roots()
-    for name in (*_BUNDLES, *_EXTRAS):
-        bundle = folder / f"{name}.pem"
-        bundle.write_bytes((_certificates_in(name) or roots) + b"\n" + ours)
-        environment[name] = str(bundle)
-    changes = {"HTTPS_PROXY": f"http://127.0.0.1:{port}"}
-    if not variable("HTTP_PROXY") or any(url.startswith("http:") for url in gateways()):
-        changes["HTTP_PROXY"] = changes["HTTPS_PROXY"]
-    # The agent's own dev servers and tests stay off the proxy.
-    exceptions = dict.fromkeys([*re.findall(r"[^,\s]+", variable("NO_PROXY")), *_LOOPBACK])
-    changes["NO_PROXY"] = ",".join(entry for entry in exceptions if not _hides(entry, decrypted))
-    for name, value in changes.items():
-        environment[name] = environment[name.lower()] = value
-    return environment
-
-
-def _hides(entry: str, hosts: list[str]) -> bool:
-    suffix = re.sub(r"^\*?\.|:\d+$", "", entry.lower())
-    if entry in _LOOPBACK:  # some clients take any one of these for all of them
-        return any(host in _LOOPBACK for host in hosts)
-    return entry == "*" or any(host == suffix or host.endswith(f".{suffix}") for host in hosts)
-
-
-def _system_roots() -> bytes:
-    if cafile := ssl.get_default_verify_paths().cafile:
-        return Path(cafile).read_bytes()
-    import certifi  # slow to import, and most systems have their own
-
-    return Path(certifi.where()).read_bytes()
-
-
-def _certificates_in(name: str) -> bytes:
-    path = Path(os.environ.get(name, ""))
-    return path.read_bytes() if path.is_file() else b""
+def hides(entry: str, hosts: Sequence[str]) -> bool:
+    """Whether an entry of NO_PROXY would keep one of these hosts, or patterns of hosts, from us."""
+    name, _ = split_entry(entry)
+    if name in _LOOPBACK and any(host in _LOOPBACK for host in hosts):
+        return True  # some clients take any one of these for all of them
+    return any(covers(entry, host) or fnmatchcase(name, host) for host in hosts)

@@ -1,45 +1,59 @@
 """What `cacheprof run` says once the agent has exited. It never changes the exit status."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import duckdb
+from rich.console import RenderableType
 
 from ledger.errors import UserError
 from ledger.findings import totals
 from ledger.findings.calls import open_calls
 from ledger.wording import caveats
 from scripts.commands.report import headline
-from scripts.launch.proxy import Proxy
+from scripts.launch.agents import Agent
+from scripts.launch.daemons import running_daemons
+from scripts.proxy.client import Farewell
 from scripts.terminal import show, text
 
 _LOG_LINES = 10
 
 
-def print_summary(ledger: Path, run_id: str, proxy: Proxy) -> None:
+def print_summary(ledger: Path, run_id: str, agent: Agent | None, farewell: Farewell) -> None:
     with suppress(OSError):  # the terminal may have gone
-        show(*(text(line, "yellow") for line in proxy.log.splitlines()[-_LOG_LINES:]), stderr=True)
-        try:
-            with open_calls(ledger) as calls:
-                summary = totals.summary(calls.where(f"run_id = '{run_id}'"))
-        except (UserError, duckdb.Error) as error:
-            show(*[f"cacheprof: {error}"] * (str(error) not in proxy.log), stderr=True)
-            return
-        if summary["requests"]:
-            more = "cacheprof misses" if summary["misses"] else "cacheprof report"
-            notes = (text(note, "dim") for note in (*caveats(summary), f"More: {more}"))
-            show("", *headline(summary), *notes, stderr=True)
+        show(*_summary(ledger, run_id, agent, farewell), stderr=True)
+
+
+def _summary(ledger: Path, run_id: str, agent: Agent | None, farewell: Farewell) -> Iterator[RenderableType]:
+    yield from (text(line, "yellow") for line in farewell.log[-_LOG_LINES:])
+    for host in farewell.want_certificates:
+        yield text(f"{host} asks for a client certificate, so its calls were tunnelled and not recorded.", "yellow")
+    try:
+        with open_calls(ledger) as calls:
+            summary = totals.summary(calls.where(f"run_id = '{run_id}'"))
+    except (UserError, duckdb.Error) as error:
+        if not any(str(error) in line for line in farewell.log):
+            yield f"cacheprof: {error}"
+        return
+    if summary["requests"]:
+        more = "cacheprof misses" if summary["misses"] else "cacheprof report"
+        yield from ("", *headline(summary))
+        yield from (text(note, "dim") for note in (*caveats(summary), f"More: {more}"))
+    elif not farewell.want_certificates:
+        yield from _why_nothing(agent, farewell.tunnelled)
+
+
+def _why_nothing(agent: Agent | None, tunnelled: list[str]) -> Iterator[str]:
+    if agent and agent.daemon and (daemons := running_daemons(agent)):
+        yield "cacheprof saw no LLM call from this run itself."
+        if all(daemon.is_recorded for daemon in daemons):
+            yield f"{agent.command}'s background sessions are recorded. See `cacheprof report`."
         else:
-            show(*_nothing_seen(proxy.tunnelled), stderr=True)
-
-
-def _nothing_seen(tunnelled: list[str]) -> list[str]:
-    if not tunnelled:
-        return [
-            "cacheprof saw no LLM call, and tunnelled no host. If the agent made one, it went around HTTPS_PROXY.",
-            "For a server on this machine, add --host 127.0.0.1. For Node's fetch, set NODE_USE_ENV_PROXY=1.",
-        ]
-    return [
-        f"cacheprof saw no LLM call. These hosts were tunnelled unread: {', '.join(tunnelled)}",
-        "If one is your provider or gateway, add it: cacheprof run --host HOST -- …",
-    ]
+            yield f"{agent.command}'s background service is not recorded. `{agent.daemon.restart}` ends it."
+    elif tunnelled:
+        yield f"cacheprof saw no LLM call. These hosts were tunnelled unread: {', '.join(tunnelled)}"
+        yield "If one is your provider or gateway, add it: cacheprof run --host HOST -- …"
+    else:
+        yield "cacheprof saw no LLM call, and tunnelled no host. If the agent made one, it went around HTTPS_PROXY."
+        yield "For a server on this machine, add --host 127.0.0.1. Node's fetch needs Node 22.21 or later."

@@ -1,9 +1,11 @@
 """An addon that lets a script skip time. Load it before the profiler.
 
-It moves every flow's timestamps, and tells the simulated provider what time it is.
+It moves every flow's timestamps, and tells the simulated provider what time it is. It prints the proxy's
+port, and ends the proxy when standard input closes.
 """
 
 import asyncio
+import sys
 import time
 
 from mitmproxy import ctx, http
@@ -23,6 +25,12 @@ class Clock:
 
     def running(self) -> None:
         ctx.master.addons.get("cacheprof_keepwarm").clock = self.now
+        print(ctx.master.addons.get("proxyserver").listen_addrs()[0][1], flush=True)
+        asyncio.get_running_loop().add_reader(sys.stdin, self._script_ended)
+
+    def _script_ended(self) -> None:
+        asyncio.get_running_loop().remove_reader(sys.stdin)
+        ctx.master.shutdown()
 
     async def request(self, flow: http.HTTPFlow) -> None:
         if flow.request.path.startswith(WAIT_PATH):

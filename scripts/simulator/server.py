@@ -32,6 +32,7 @@ class Server(ThreadingHTTPServer):
         self.provider = provider
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.connected: list[str] = []  # the hosts that clients asked it to reach, as a proxy
+        self.logins: list[str | None] = []  # and the Proxy-Authorization that they sent
         self._folder, self._lock = certificates, threading.Lock()
         if certificates:
             self._authority = CertStore.from_store(certificates, "simulator", 2048)
@@ -64,6 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_CONNECT(self) -> None:
         self.server.connected.append(self.path)
+        self.server.logins.append(self.headers["proxy-authorization"])
         self.send_response(200)
         self.end_headers()
         if self.connection.recv(1, socket.MSG_PEEK) == b"\x16":  # a TLS handshake

@@ -1,16 +1,20 @@
 """An afternoon's work with the misses that real sessions have, played through the real proxy."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from scripts.launch.proxy import PROFILER, Proxy
+from ledger.errors import UserError
+from scripts.proxy.settings import PROFILER, SOURCE_ROOT
 from scripts.simulator.agent import Agent, Line, ProxyLine, prose, tool
 from scripts.simulator.provider import Provider
 from scripts.simulator.server import serving
 
 LENGTH_SECONDS = 3300
+_MITMDUMP = "from mitmproxy.tools.main import mitmdump; mitmdump()"
 _TEST_LOG = "\n".join(f"tests/test_cart.py::test_case_{n} \x1b[32mPASSED\x1b[0m [{n // 3}%]" for n in range(300))
 
 
@@ -58,16 +62,24 @@ def afternoon(line: Line) -> None:
 @contextmanager
 def simulated(folder: Path, ledger: Path, provider: Provider, **options: object) -> Iterator[Line]:
     """A line to the provider through a real proxy. When it closes, every row is in the ledger."""
-    scripts = [Path(__file__).with_name("clock.py"), PROFILER]
-    settings: dict[str, object] = {
-        "confdir": str(folder),
-        "cacheprof_ledger": str(ledger),
+    settings = {
+        "confdir": folder,
+        "cacheprof_ledger": ledger,
         "cacheprof_project": "shop",
+        "cacheprof_config": os.devnull,  # the user's own prices and levers stay out of it
     }
-    settings |= {"cacheprof_config": os.devnull} | options  # the user's own prices and levers stay out of it
+    command = [sys.executable, "-P", "-c", _MITMDUMP, "--quiet", "--listen-host=127.0.0.1", "--listen-port=0"]
+    command += [f"--scripts={script}" for script in (Path(__file__).with_name("clock.py"), PROFILER)]
+    for name, value in (settings | options).items():
+        command.append(f"--set={name}={str(value).lower() if isinstance(value, bool) else value}")
+    environment = os.environ | {"PYTHONPATH": str(SOURCE_ROOT)}
     with (
         serving(provider) as server,
-        Proxy(settings, scripts) as proxy,
-        closing(ProxyLine(proxy.port, server.url)) as line,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, umask=0o077) as proxy,
     ):
-        yield line
+        assert proxy.stdin and proxy.stdout
+        first_line = proxy.stdout.readline().decode(errors="replace").strip()
+        if not first_line.isdecimal():
+            raise UserError(f"The proxy did not start. {first_line}")
+        with closing(ProxyLine(int(first_line), server.url)) as line:
+            yield line

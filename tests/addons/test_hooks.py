@@ -10,11 +10,13 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 from mitmproxy.test import taddons, tflow
 from mitmproxy.websocket import WebSocketMessage
 
-from addons import flows, tap
+from addons import flows, tap, ttl
 from addons.guard import Guard
+from addons.lever import Outgoing
 from addons.options import Options
 from addons.shape import Shape
 from addons.ttl import Ttl
+from ledger.recording import faults
 from scripts.simulator.agent import text, tool
 from tests.support.wire import MARK, ask
 
@@ -178,3 +180,38 @@ def test_b19_a_long_socket_keeps_only_its_last_messages():
         flow.websocket.messages.append(WebSocketMessage(1, True, bytes(2**20)))
         addon.websocket_message(flow)
     assert len(flow.websocket.messages) == 16
+
+
+def test_a_raw_tunnel_keeps_only_its_last_messages():
+    flow, addon = tflow.ttcpflow(), tap.Tap()
+    for _ in range(100):
+        flow.messages.append(flow.messages[0])
+        addon.tcp_message(flow)
+    assert len(flow.messages) == 16
+
+
+def test_the_plan_of_auto_follows_the_ledger_while_the_proxy_runs(lab, monkeypatch):
+    async def first_turns():
+        options = Options()
+        addon, requests = Ttl(options), [turn(0, {"x-claude-code-session-id": name}) for name in "ab"]
+        with taddons.context(options, addon) as context:
+            context.options.update(cacheprof_ledger=str(lab.ledger), cacheprof_ttl="auto")
+            await addon.request(requests[0])
+            agent = lab.agent(think_seconds=900)
+            for number in range(30):
+                agent.ask(f"Question {number}")
+            monkeypatch.setattr(ttl, "PLAN_SECONDS", 0)
+            await addon.request(turn(1))
+            await asyncio.get_running_loop().shutdown_default_executor()
+            addon._rewrite(Outgoing(requests[1], options))
+        return [flows.rewrite_of(flow).levers for flow in requests]
+
+    assert asyncio.run(first_turns()) == [(), ("ttl=1h",)]
+
+
+def test_a_lasting_fault_is_logged_again_after_a_while(monkeypatch, caplog):
+    log = faults.Faults()
+    for now in (0, 599, 600):
+        monkeypatch.setattr(faults.time, "monotonic", lambda now=now: now)
+        log.note("could not write", "the disk is full")
+    assert caplog.text.count("the disk is full") == 2

@@ -47,6 +47,8 @@ CASES = {
     "claude-code.progress": case(
         "progress", headers={"x-claude-code-agent-id": "a"}, system="You write a 3-5 word progress label"
     ),
+    "claude-code.job-state": case("progress", system="A user kicked off a Claude Code agent"),
+    "claude-code.job-label": case("title", "2-4 word lowercase label for this job."),
     "claude-code.hook": case("hook", system="You are evaluating a stop-condition hook"),
     "claude-code.compaction": case("compaction", "CRITICAL: Respond with TEXT ONLY."),
     "claude-code.recap": case("recap", "The user stepped away and is coming back."),

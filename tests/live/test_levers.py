@@ -109,3 +109,26 @@ def test_b28_keep_warm_stops(tmp_path, ledger, setup, agent, pings):
 
     play(tmp_path, ledger, one_turn, setup.get("provider", Provider)(), setup.get("config", ""), keepwarm=True)
     assert query(ledger, PINGS) == [(pings,)]
+
+
+def test_the_dollar_cap_of_keep_warm_starts_afresh_after_a_day(tmp_path, ledger):
+    def three_pauses(line):
+        for pause in (3000, 86_400, 3000):
+            Agent(line, tools=[], system=[prose(10_000, pause)]).ask("Go.")
+            line.wait(pause)
+
+    play(tmp_path, ledger, three_pauses, config="keep_warm: {max_usd: 0.0065}", keepwarm=True)
+    pings_of_each = (
+        "SELECT count(*) FILTER (kind = 'keepalive') FROM requests GROUP BY session_id ORDER BY min(started_at)"
+    )
+    assert query(ledger, pings_of_each) == [(3,), (0,), (3,)]
+
+
+def test_keep_warm_forgets_a_conversation_that_was_cleared(tmp_path, ledger):
+    def clear_three_times(line):
+        for number in range(4):
+            Agent(line, session=f"session-{number}", tools=[], system=[prose(10_000, 1)]).ask(f"Task {number}.")
+        line.wait(3000)
+
+    play(tmp_path, ledger, clear_three_times, keepwarm=True)
+    assert query(ledger, "SELECT session_id FROM requests WHERE kind = 'keepalive'") == [("session-3",)] * 6

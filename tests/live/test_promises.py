@@ -21,7 +21,7 @@ from wsproto import events
 
 from ledger.storage import inbox
 from scripts.bench.http2 import Http2Client
-from scripts.launch.proxy import PROFILER
+from scripts.proxy.settings import PROFILER
 from scripts.simulator.agent import text, tool
 from scripts.simulator.provider import Provider, Response
 from scripts.simulator.server import serving
@@ -270,3 +270,21 @@ def test_another_programs_upload_is_not_held_back(ledger):
         origin.settimeout(30)
         with origin, origin.makefile("rb") as lines:
             assert b"first\r\n" in lines
+
+
+@pytest.mark.parametrize("piece_size", [1, 9999])
+def test_a_reply_after_a_102_and_with_a_trailer_arrives_and_is_recorded(ledger, piece_size):
+    body = FIRST + REST
+    reply = b"HTTP/1.1 102 Processing\r\n\r\n" * 2 + b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+    reply += b"%x\r\n%s\r\n0\r\nx-cost: 1\r\n\r\n" % (len(body), body)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        mitm(ledger, f"http://127.0.0.1:{listener.getsockname()[1]}") as proxy,
+        closing(proxy.open()) as client,
+        listener.accept()[0] as origin,
+    ):
+        origin.recv(9999)
+        for start in range(0, len(reply), piece_size):
+            origin.sendall(reply[start : start + piece_size])
+        assert client.getresponse().read() == body
+    assert query(ledger, OUTCOMES) == [("ok", 700)]

@@ -16,10 +16,9 @@ KEYS = dict.fromkeys(("ANTHROPIC_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), "
 TOTAL = "SELECT round(sum(cost_usd), 9), count(*) FROM requests"
 
 
-def test_b32_claude_code_costs_what_it_says_it_costs(ledger, tmp_path, install_environment):
-    programs = install(tmp_path / "agent", install_environment, "@anthropic-ai/claude-code")
+def test_b32_claude_code_costs_what_it_says_it_costs(ledger, tmp_path, agents):
     output = run_agent(
-        ledger, programs, "claude", "-p", "PARENT", "--output-format", "json", DISABLE_AUTOUPDATER="1", **KEYS
+        ledger, agents, "claude", "-p", "PARENT", "--output-format", "json", DISABLE_AUTOUPDATER="1", **KEYS
     )
     live = query(ledger, TOTAL)
     assert live[0][0] == pytest.approx(json.loads(output)["total_cost_usd"])

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -13,46 +14,15 @@ import pytest
 from scripts.simulator.provider import Provider
 from scripts.simulator.server import serving
 from tests.support.lab import cli, query, squeezed
-from tests.support.live import BIN, ROOT, eventually
+from tests.support.live import ROOT, eventually
+from tests.support.runs import ANTHROPIC, FETCH, command, fetch, run
 from tests.support.wire import ask
 
-FETCH = """if True:
-    import sys, urllib.error, urllib.request
-    for url in sys.argv[2:]:
-        try:
-            print(urllib.request.urlopen(url, sys.argv[1].encode(), timeout=30).status)
-        except urllib.error.HTTPError as error:
-            print(error.code)"""
 PATIENT = """if True:
     import signal, sys, time
     signal.signal(signal.{}, lambda *_: sys.exit(7))
     print("ready", flush=True)
     time.sleep(60)"""
-
-
-def command(ledger, *arguments):
-    return [str(it) for it in (BIN / "cacheprof", "run", "--ledger", ledger, *arguments)]
-
-
-def run(ledger, *arguments, cwd=None, **environment):
-    return subprocess.run(
-        command(ledger, *arguments), env=os.environ | environment, cwd=cwd, capture_output=True, text=True
-    )
-
-
-def fetch(*urls):
-    return ["--", sys.executable, "-c", FETCH, json.dumps(ask()), *urls]
-
-
-@pytest.fixture
-def corporate(tmp_path):
-    """A corporate proxy with a CA of its own, which answers for every host."""
-    with serving(Provider(), tmp_path / "corporate") as server:
-        server.environment = {
-            "HTTPS_PROXY": server.url.replace("//", "//me:p%40ss@"),
-            "SSL_CERT_FILE": str(server.ca_file),
-        }
-        yield server
 
 
 def test_b25_it_chains_the_proxy_keeps_the_ca_and_labels_the_rows(ledger, corporate, tmp_path):
@@ -75,7 +45,7 @@ def test_b25_a_gateway_is_decrypted_and_one_on_no_proxy_is_reached_directly(ledg
         urls = [f"{url}/v1/messages" for url in gateways.values()]
         result = run(ledger, *fetch(*urls), NO_PROXY="localhost,127.0.0.1", **gateways, **corporate.environment)
     assert result.stdout == "200\n200\n"
-    assert (len(local.provider.served), corporate.connected) == (1, ["gateway.test:443"])
+    assert (len(local.provider.served), set(corporate.connected)) == (1, {"gateway.test:443"})
     assert query(ledger, "SELECT count(*) FROM requests") == [(2,)]
 
 
@@ -93,7 +63,7 @@ def test_b24_the_child_gets_a_proxy_and_ca_but_no_base_url_and_keeps_its_umask(l
     result = run(ledger, "--", "sh", "-c", "umask; env; exit 3")
     names = {line.partition("=")[0] for line in result.stdout.splitlines()}
     assert {"HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "CODEX_CA_CERTIFICATE", "0022"} <= names
-    assert "NO_PROXY=localhost,127.0.0.1,::1" in result.stdout.splitlines()
+    assert "NO_PROXY=localhost,127.0.0.1,::1,0.0.0.0" in result.stdout.splitlines()
     assert (result.returncode, [name for name in names if "BASE_URL" in name]) == (3, [])
 
 
@@ -130,16 +100,37 @@ print('tty', sys.stdin.isatty())
     assert (b"tty True" in seen, process.returncode) == (True, 0)
 
 
-def test_the_proxy_does_not_outlive_a_killed_launcher(ledger):
-    with subprocess.Popen(
-        command(ledger, "--", "cat"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
-    ) as process:
-        process.stdin.write(b"started\n")
-        process.stdout.readline()
-        helpers = [it for it in psutil.Process(process.pid).children(recursive=True) if it.name() != "cat"]
-        process.kill()
-    assert helpers
-    eventually(lambda: not any(it.is_running() and it.status() != "zombie" for it in helpers))
+def test_ctrl_c_just_after_the_agent_exits_leaves_its_status(ledger):
+    with subprocess.Popen(command(ledger, "--", "sh", "-c", "echo $$; exit 5"), stdout=subprocess.PIPE) as process:
+        agent = int(process.stdout.readline())
+        eventually(lambda: not psutil.pid_exists(agent))
+        while process.poll() is None:
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.002)
+    assert process.returncode == 5
+
+
+def test_a_folder_and_a_tag_that_are_not_utf8_keep_their_rows(ledger, corporate, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    run(ledger, "--tag", os.fsdecode(b"\xff"), *fetch(ANTHROPIC), cwd=folder, **corporate.environment)
+    assert query(ledger, "SELECT project, tag FROM requests") == [("caf\ufffd", "\ufffd")]
+
+
+@pytest.mark.parametrize("between", [[], ["env", "-u", "CACHEPROF_RUN"]], ids=["whole", "stripped"])
+def test_a_run_inside_a_run_records_each_call_once(ledger, corporate, between):
+    inner = command(ledger, "--tag", "inner", *fetch(ANTHROPIC))
+    result = run(ledger, "--tag", "outer", "--", *between, *inner, **corporate.environment)
+    assert (result.stdout, corporate.connected) == ("200\n", ["api.anthropic.com:443"])
+    assert query(ledger, "SELECT tag FROM requests") == [("inner",)]
+
+
+@pytest.mark.parametrize("address", ["http://me:se/cret@proxy.test:80x", "socks5://me:se/cret@proxy.test"])
+def test_a_proxy_that_cannot_be_chained_is_named_without_its_password(ledger, address):
+    result = run(ledger, "--", "echo", "started", HTTPS_PROXY=address)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.startswith("cacheprof: Your proxy")
+    assert "se/" not in result.stderr and "cret" not in result.stderr
 
 
 def test_mistakes_are_named_before_the_agent_starts(ledger, tmp_path):
@@ -176,7 +167,7 @@ def test_an_installed_wheel_works_outside_the_checkout(tmp_path, install_environ
 def test_a_tunnel_to_a_host_on_no_proxy_goes_direct_even_when_the_entry_had_to_be_dropped(ledger, corporate):
     tunnel = """if True:
         import http.client, os, sys
-        connection = http.client.HTTPConnection(os.environ["HTTPS_PROXY"].removeprefix("http://"))
+        connection = http.client.HTTPConnection(os.environ["HTTPS_PROXY"].rpartition("@")[2])
         connection.set_tunnel(sys.argv[1])
         connection.request("GET", "/")
         print(connection.getresponse().status)"""

@@ -5,10 +5,9 @@ import uuid
 
 from click.testing import CliRunner
 
-from classifier.values import Exchange
+from classifier.values import Exchange, Labels
 from ledger.config import DEFAULTS
 from ledger.recording.recorder import Recorder
-from ledger.row import Labels
 from ledger.storage import store
 from scripts.cli import main
 from scripts.simulator.agent import Agent

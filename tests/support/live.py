@@ -15,7 +15,7 @@ import duckdb
 import psutil
 import pytest
 
-from scripts.launch.proxy import PROFILER
+from scripts.proxy.settings import PROFILER
 from scripts.simulator.provider import Provider, Response
 from tests.support.lab import as_bytes
 from tests.support.wire import MESSAGES, ask

@@ -1,4 +1,4 @@
-"""Runs a real agent through `cacheprof run`, in a network namespace where only the simulator exists.
+"""Runs a real agent through `cacheprof run`, in namespaces where only the simulator exists.
 
 As a program: python -m tests.support.real_agents LEDGER COMMAND...
 """
@@ -49,17 +49,22 @@ def install(folder, environment, *packages):
     return folder / "node_modules" / ".bin"
 
 
-def run_agent(ledger, programs, *command, **variables):
-    isolate = [required("unshare"), "-n" if os.geteuid() == 0 else "-rn"]
+def namespaces():
+    """The start of a command that has only loopback, and whose daemons end with it."""
+    isolate = [required("unshare"), "-npf" if os.geteuid() == 0 else "-rnpf", "--mount-proc", "--kill-child"]
     if subprocess.run([*isolate, "true"]).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("cannot make a network namespace")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("cannot make namespaces")
+    # The shell stays as the first process, to reap the orphans.
+    return [*isolate, "sh", "-c", 'ip link set lo up && "$@"; exit $?', "-"]
+
+
+def run_agent(ledger, programs, *command, **variables):
     project = Path.home() / "shop"
     project.mkdir(exist_ok=True)
     (project / "notes.txt").write_text("A line of notes.\n" * 900)
     environment = {"HOME": str(Path.home()), "PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
-    inner = ["sh", "-c", 'ip link set lo up && exec "$@"', "-", sys.executable, "-m", __name__, ledger, *command]
     result = subprocess.run(
-        [*isolate, *inner],
+        [*namespaces(), sys.executable, "-m", __name__, ledger, *command],
         env=environment | variables,
         cwd=project,
         stdin=subprocess.DEVNULL,

@@ -1,0 +1,132 @@
+"""Changes to the user's files that can be taken out again, whatever else has been edited since.
+
+We keep a record of what we added, and never a copy of a file, since settings may hold keys.
+"""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ledger.storage.paths import data_folder, make_private, replace_file
+from scripts.launch.agent_settings import read_settings
+
+_OPENING_BRACE = re.compile(r"(?:[\s\ufeff]|//[^\n]*|/\*.*?\*/)*+\{", re.DOTALL)
+_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
+
+
+class Edit(NamedTuple):
+    # A command is a script on the PATH. It stays after `off`, doing nothing, since open shells remember it.
+    kind: Literal["command", "script", "line", "setting"]
+    path: str
+    text: str  # the whole script, the line, or the setting's value
+    key: str = ""  # of a setting
+    agent: str = ""  # none for an edit that serves them all
+
+    @property
+    def is_in_place(self) -> bool:
+        if self.kind == "setting":
+            settings = read_settings(Path(self.path))
+            return isinstance(settings, dict) and settings.get(self.key) == self.text
+        current = _read(Path(self.path))
+        return self.text in current.splitlines() if self.kind == "line" else current == self.text
+
+
+class Applied(NamedTuple):
+    edit: Edit
+    new_paths: list[str]  # the file and its folders, where we made them; the deepest first
+    was_blank: bool
+    lacked_newline: bool
+
+
+def applied_edits() -> list[Applied]:
+    with suppress(FileNotFoundError):
+        return [Applied(Edit(*edit), *rest) for edit, *rest in json.loads(_record().read_bytes())]
+    return []
+
+
+def is_always_on(agent: str) -> bool:
+    return any(it.edit.agent == agent for it in applied_edits())
+
+
+def apply(edit: Edit) -> None:
+    """The record is written first, so that a crash leaves nothing that `off` would miss."""
+    path = Path(edit.path)
+    before = _read(path)
+    new_paths = [str(it) for it in (path, *path.parents) if not it.exists()]
+    done = Applied(edit, new_paths, not before.strip(), lacked_newline=bool(before) and not before.endswith("\n"))
+    _save([*applied_edits(), done])
+    make_private(path.parent)
+    if edit.kind in ("command", "script"):
+        replace_file(path, edit.text.encode(errors="surrogateescape"), 0o700)
+    elif edit.kind == "line":
+        separator = "\n" if done.lacked_newline else ""
+        _write(path, f"{before}{separator}{edit.text}\n")
+    else:
+        _write(path, _with_setting(before, edit, has_others=bool(read_settings(path))))
+
+
+def undo(done: Applied) -> None:
+    edit, path = done.edit, Path(done.edit.path)
+    if edit.kind == "script":
+        path.unlink(missing_ok=True)
+    elif edit.kind != "command" and edit.is_in_place:
+        after = _without_line(_read(path), done) if edit.kind == "line" else _without_setting(_read(path), done)
+        if not after.strip() and edit.path in done.new_paths:
+            path.unlink()
+        else:
+            _write(path, after)
+    for folder in done.new_paths:
+        with suppress(OSError):  # it is not empty, or is the file itself
+            Path(folder).rmdir()
+    _save([it for it in applied_edits() if it != done])
+
+
+def _with_setting(text: str, edit: Edit, has_others: bool) -> str:
+    """Written into the text, so that comments and layout stay."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    entry = f"{newline}  {json.dumps(edit.key)}: {json.dumps(edit.text)}"
+    opening = _OPENING_BRACE.match(text)
+    if opening is None:
+        return f"{text}{{{entry}{newline}}}{newline}"
+    return text[: opening.end()] + entry + ("," if has_others else "") + text[opening.end() :]
+
+
+def _without_setting(text: str, done: Applied) -> str:
+    """The agent may have rewritten the file meanwhile, and moved the setting to any place in it."""
+    entry = rf'"{re.escape(done.edit.key)}"\s*:\s*{_JSON_STRING}'
+    for pattern in (rf"\s*{entry}\s*,", rf",\s*{entry}", rf"\s*{entry}"):
+        text, found = re.subn(pattern, "", text, count=1)
+        if found:
+            break
+    return re.sub(r"\{\s*\}\s*$", "", text) if done.was_blank and re.fullmatch(r"\s*\{\s*\}\s*", text) else text
+
+
+def _without_line(text: str, done: Applied) -> str:
+    lines = text.splitlines(keepends=True)
+    kept = "".join(line for line in lines if line.rstrip("\r\n") != done.edit.text)
+    was_last = lines[-1].rstrip("\r\n") == done.edit.text
+    return kept.removesuffix("\n") if done.lacked_newline and was_last else kept
+
+
+def _read(path: Path) -> str:
+    return path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
+
+
+def _write(path: Path, text: str) -> None:
+    """Through a link, as dotfile managers make, and with the mode that the file had."""
+    mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
+    replace_file(path.resolve(), text.encode(errors="surrogateescape"), mode)
+
+
+def _record() -> Path:
+    return data_folder() / "always-on.json"
+
+
+def _save(edits: list[Applied]) -> None:
+    if edits:
+        make_private(data_folder())
+        replace_file(_record(), json.dumps(edits).encode())
+    else:
+        _record().unlink(missing_ok=True)

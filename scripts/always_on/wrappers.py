@@ -1,0 +1,42 @@
+"""The shell scripts that stand in front of an agent. Each ends by running it, whatever has become of cacheprof."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from scripts.launch.agents import Agent
+from scripts.proxy.runs import RUN_ID
+
+_HEADER = """\
+#!/bin/sh
+# Written by `cacheprof on`. After `cacheprof off`, or without cacheprof, the agent runs as it is.
+"""
+# This script's folder leaves the PATH, so that neither it nor another wrapper can come back here.
+_LEAVE_PATH = """\
+cacheprof_rest=$PATH: PATH=
+while [ -n "$cacheprof_rest" ]; do
+  cacheprof_folder=${cacheprof_rest%%:*} cacheprof_rest=${cacheprof_rest#*:}
+  [ "$cacheprof_folder/${0##*/}" -ef "$0" ] || PATH=${PATH:+$PATH:}$cacheprof_folder
+done
+"""
+
+
+def command_wrapper(agent: Agent) -> str:
+    """Takes the agent's name on the PATH."""
+    return f'{_HEADER}{_LEAVE_PATH}set -- {agent.command} "$@"\n{_set_up(agent, "command")}exec "$@"\n'
+
+
+def process_wrapper(agent: Agent) -> str:
+    """Is given the agent's whole command line, by its daemon or by an editor."""
+    return f'{_HEADER}[ -z "${RUN_ID}" ] || exec "$@"\n{_set_up(agent, "process")}exec "$@"\n'
+
+
+def if_present(wrapper: Path) -> str:
+    """A wrapper's command as a JSON array. Claude Code would start no background session if the file were gone."""
+    return json.dumps(["/bin/sh", "-c", 'if [ -x "$0" ]; then exec "$0" "$@"; fi; exec "$@"', str(wrapper)])
+
+
+def _set_up(agent: Agent, role: str) -> str:
+    program = f"{shlex.quote(sys.executable)} -E -P -m scripts.always_on.prepare {agent.command} {role}"
+    return f'cacheprof_set_up=$(exec </dev/null 2>/dev/null; {program} $$ "$@") && eval "$cacheprof_set_up"\n'

@@ -1,0 +1,65 @@
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import click
+import duckdb
+from rich.console import RenderableType
+
+from ledger.errors import UserError
+from ledger.findings import totals
+from ledger.findings.calls import open_calls
+from scripts.always_on.diagnosis import AgentHealth, ProxyHealth, agents_health, config_problem, proxies_health
+from scripts.formats import print_json
+from scripts.options import json_option, ledger_option
+from scripts.terminal import indented, line, local, show, text
+
+
+@click.command()
+@ledger_option
+@json_option
+def command(ledger: Path, as_json: bool) -> None:
+    """Say what is recorded, what is not and why, and how the proxy is doing. Exit 1 on a problem."""
+    agents, proxies = list(agents_health()), list(proxies_health())
+    problems, last_calls = list(filter(None, [config_problem()])), {}
+    try:
+        with open_calls(ledger) as calls:
+            last_calls = totals.last_recorded(calls)
+    except (UserError, duckdb.Error) as error:
+        problems.append(str(error))
+    is_healthy = not (
+        problems or any(it.problems for it in agents) or any(it.state == "not answering" for it in proxies)
+    )
+    if as_json:
+        findings = {"agents": agents, "proxies": proxies, "last_calls": last_calls, "problems": problems}
+        print_json({"healthy": is_healthy} | findings)
+    else:
+        show(*(item for agent in agents for item in _agent(agent, last_calls.get(agent.harness))))
+        show("" if agents else "No agent that cacheprof knows is on the PATH.")
+        show(*(item for proxy in proxies for item in _proxy(proxy)))
+        if all(proxy.state == "stopped" for proxy in proxies):
+            show("No proxy is running. One starts when an agent needs it.")
+        show(*(text(row, "red") for problem in problems for row in problem.splitlines()))
+    sys.exit(0 if is_healthy else 1)
+
+
+def _agent(agent: AgentHealth, last_call: datetime | None) -> Iterator[RenderableType]:
+    if agent.always_on:
+        state = text("on, with problems", "yellow") if agent.problems else text("always recorded", "green")
+    else:
+        state = text(f"recorded only under `cacheprof run`, until `cacheprof on {agent.agent}`")
+    yield line(text(f"{agent.agent:<9}", "bold"), state)
+    yield from (indented(text(problem, "yellow"), 9) for problem in agent.problems)
+    yield indented(text(f"last call recorded {local(last_call)}" if last_call else "no call recorded yet", "dim"), 9)
+
+
+def _proxy(proxy: ProxyHealth) -> Iterator[RenderableType]:
+    state = text(proxy.state, {"running": "green", "not answering": "red"}.get(proxy.state, ""))
+    details = f", process {proxy.pid}, {proxy.megabytes} MB" if proxy.pid else ""
+    yield line(text("proxy    ", "bold"), f"127.0.0.1:{proxy.port} ", state, details)
+    if proxy.ledger:
+        yield indented(text(f"recording in {proxy.ledger}", "dim"), 9)
+    if proxy.log:
+        yield indented(text(f"the end of {proxy.log_file}:", "dim"), 9)
+    yield from (indented(text(entry, "yellow"), 9) for entry in proxy.log)

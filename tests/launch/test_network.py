@@ -1,0 +1,94 @@
+"""Reading the user's network set-up, from variables and from each agent's settings."""
+
+import base64
+import json
+from pathlib import Path
+
+import pytest
+
+from scripts.launch.agent_settings import AgentSettings
+from scripts.launch.agents import AGENTS, agent_in
+from scripts.launch.environment import gateways, hides
+from scripts.proxy.routes import Routes, Upstream
+
+URL = "https://gateway.test/v1"
+
+
+@pytest.mark.parametrize(
+    ("listed", "host", "is_direct"),
+    [
+        ("*.corp.test", "llm.corp.test", True),
+        (".corp.test", "LLM.corp.test", True),
+        ("a.test corp.test", "llm.corp.test", True),
+        ("a.test, corp.test ,", "corp.test", True),
+        ("corp.test:443", "corp.test", True),
+        ("10.0.0.0/8", "10.1.2.3", True),
+        ("[fd00::1]", "fd00::1", True),
+        ("*", "anything.test", True),
+        ("corp.test", "notcorp.test", False),
+        ("corp.test:8443", "corp.test", False),
+        ("10.0.0.0/8", "11.1.2.3", False),
+    ],
+)
+def test_no_proxy_in_every_spelling(listed, host, is_direct):
+    routes = Routes.of({"HTTPS_PROXY": "proxy.test:3128", "NO_PROXY": listed})
+    assert routes.for_tunnel(host, 443) == (None if is_direct else Upstream("http", "proxy.test", 3128, None))
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("a/b", "a/b"), ("a@b#c?d", "a@b#c?d"), ("a%2Fb", "a/b"), ("a:b", "a:b")])
+def test_a_proxy_password_as_people_type_it(typed, meant):
+    upstream = Upstream.parse(f"http://me:{typed}@proxy.test:3128/")
+    assert upstream.url == "http://proxy.test:3128"
+    assert base64.b64decode(upstream.authorization.removeprefix("Basic ")).decode() == f"me:{meant}"
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_dropped"), [(".azure.com", True), ("ours.openai.azure.com", True), ("blob.azure.com", False)]
+)
+def test_an_exception_that_hides_a_provider_is_dropped(entry, is_dropped):
+    assert hides(entry, ["*.openai.azure.com"]) == is_dropped
+
+
+@pytest.mark.parametrize(
+    ("agent", "name", "content"),
+    [
+        (
+            "claude",
+            ".claude/settings.json",
+            json.dumps({"env": {"ANTHROPIC_BASE_URL": URL, "JIRA_BASE_URL": "http://j"}}),
+        ),
+        ("codex", ".codex/config.toml", f'[model_providers.x]\nbase_url = "{URL}"\n[mcp_servers.y]\nurl = "http://j"'),
+        (
+            "opencode",
+            ".config/opencode/opencode.jsonc",
+            f'{{"provider": {{"x": {{"options": {{"baseURL": "{URL}"}}}}}}, // c\n}}',
+        ),
+        ("pi", ".pi/agent/models.json", json.dumps({"providers": {"x": {"baseUrl": URL}}})),
+        ("gemini", ".gemini/.env", f'# OPENAI_BASE_URL=http://j\r\nexport GOOGLE_GEMINI_BASE_URL="{URL}"\r\n'),
+        ("aider", ".aider.conf.yml", f"openai-api-base: {URL}"),
+        (
+            "cline",
+            ".cline/data/settings/providers.json",
+            json.dumps({"providers": {"x": {"settings": {"baseUrl": URL}}}}),
+        ),
+    ],
+)
+def test_each_agents_own_settings_name_its_gateway(agent, name, content):
+    path = Path.home() / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content)
+    settings = AgentSettings(AGENTS[agent], [], {})
+    assert [it.url for it in gateways(settings.variables, settings.base_urls)] == ["https://gateway.test:443"]
+
+
+@pytest.mark.parametrize(
+    ("command", "agent"),
+    [
+        (["/usr/bin/codex", "claude"], "codex"),
+        (["npx", "@anthropic-ai/claude-code@latest"], "claude"),
+        (["sh", "-c", "cd src && gemini -p hi"], "gemini"),
+        (["node", "bot.js", "--model", "claude"], None),
+    ],
+)
+def test_the_agent_is_found_in_a_command_line(command, agent):
+    assert agent_in(command) == AGENTS.get(agent)
