@@ -4,8 +4,8 @@ from mitmproxy import ctx, http
 
 from addons.flows import FINDINGS
 from addons.record import Record
+from classifier.wording import dollars, miss_sentence, safe, tokens, verdict
 from ledger.row import Row
-from ledger.wording import dollars, miss_sentence, safe, tokens, verdict
 
 _MARKERS = {"HIT": ":white_check_mark:", "MISS": ":x:", "BUILD": ":hammer:", "": ":white_circle:"}
 _SHOWN = (

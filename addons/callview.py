@@ -13,10 +13,10 @@ from classifier.cache.context import blocks_read
 from classifier.cache.textdiff import text_diff
 from classifier.compression import decompress
 from classifier.framing import events, parse
-from classifier.loose import obj
+from classifier.json_values import obj
 from classifier.values import Part, Request
 from classifier.vocabulary import UNBILLED
-from ledger.wording import safe
+from classifier.wording import safe
 
 _ABOVE_BUILT_IN_VIEWS = 2
 _PREVIEW_CHARS = 48

@@ -6,8 +6,8 @@ from functools import cache
 from rich.console import Console
 from rich.text import Text
 
+from classifier.wording import VERDICT_STYLES, dollars, miss_sentence, safe, tokens, verdict
 from ledger.row import Row
-from ledger.wording import VERDICT_STYLES, dollars, miss_sentence, safe, tokens, verdict
 
 
 @cache

@@ -9,7 +9,9 @@ from mitmproxy.websocket import WebSocketMessage
 
 from classifier.compression import MAX_BODY, TOO_LARGE
 from classifier.dialects import Endpoint, find_endpoint, responses
+from classifier.rewrites.pipeline import Outgoing
 from classifier.sockets import Closed, Frame, Opened, SocketEvent
+from classifier.tables import Tables
 from classifier.values import Exchange, Headers, Labels, Rewrite
 
 # Keys of flow.metadata. The values are plain, so that a saved capture keeps them.
@@ -39,6 +41,14 @@ def headers_of(message: http.Message) -> Headers:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
+
+
+def outgoing_of(flow: http.HTTPFlow, tables: Tables) -> Outgoing:
+    endpoint, request = endpoint_of(flow), flow.request
+    assert endpoint
+    return Outgoing(
+        endpoint, request.data.path.decode(errors="replace"), headers_of(request), request.raw_content or b"", tables
+    )
 
 
 def rewrite_of(flow: http.HTTPFlow) -> Rewrite:

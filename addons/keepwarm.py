@@ -13,13 +13,12 @@ from mitmproxy.utils import asyncio_utils
 from msgspec import Struct
 
 from addons import flows
-from addons.lever import Outgoing
 from addons.options import Options, is_reloading
 from addons.record import Record
 from classifier.call import KEEPWARM
 from classifier.rewrites.ping import PING_AT, ping_body
 from classifier.values import Rewrite, Unreadable
-from classifier.vocabulary import FORKS
+from ledger.rates import Rates
 from ledger.row import Row
 
 _MAX_FLOWS = 32
@@ -33,6 +32,7 @@ class _Idle(Struct):
 
     flow: http.HTTPFlow
     row: Row
+    rates: Rates[float]
     used_at: float
     pings: int = 0
     spent: float = 0.0
@@ -40,13 +40,8 @@ class _Idle(Struct):
     reserved: float = 0.0  # the most that it can cost
 
     def ping_cost(self, output_tokens: int) -> float:
-        row = self.row
-        fresh = (row.uncached_tokens or 0) + _OUTPUT_FACTOR * output_tokens
-        return (row.cached_tokens * (row.read_rate or 0) + fresh * (row.input_rate or 0)) / 1e6
-
-    @property
-    def rebuild_premium(self) -> float:
-        return self.row.cached_tokens * ((self.row.rebuild_rate or 0) - (self.row.read_rate or 0)) / 1e6
+        uncached = (self.row.uncached_tokens or 0) + _OUTPUT_FACTOR * output_tokens
+        return self.rates.read_usd(self.row.cached_tokens) + self.rates.fresh_usd(uncached, 0, 0, 0)
 
 
 class KeepWarm:
@@ -104,7 +99,7 @@ class KeepWarm:
         return (
             idle.pings < limits.max_pings
             and self._spent_lately() + reserved + cost <= limits.max_usd
-            and idle.spent + cost <= idle.rebuild_premium
+            and idle.spent + cost <= idle.rates.rebuild_usd(idle.row.cached_tokens, idle.row.share_1h)
         )
 
     def _spent_lately(self) -> float:
@@ -132,16 +127,16 @@ class KeepWarm:
             self._spending.append((row.started, row.cost_usd or 0))
             if idle and idle.awaited == row.flow_id:
                 self._settle(idle, row)
-        elif row.kind == "main" and flow and row.outcome == "ok" and row.read_rate and row.cached_tokens:
+        elif row.kind == "main" and flow and row.outcome == "ok" and row.rates and row.cached_tokens:
             self._idle.pop(key, None)
             if row.previous_id is None:
                 self._forget_others_of(flow)
-            self._idle[key] = _Idle(flow, row, row.started)
+            self._idle[key] = _Idle(flow, row, row.rates, row.started)
             if len(self._idle) > _MAX_FLOWS:
                 del self._idle[next(iter(self._idle))]
         elif row.kind in ("main", "compaction", "keepalive"):  # it failed, is being replaced, or the agent pings
             self._idle.pop(key, None)
-        elif idle and row.kind in FORKS and row.previous_id == idle.row.id and not row.miss_cause:
+        elif idle and row.renewed_entry and row.previous_id == idle.row.id:
             idle.used_at = max(idle.used_at, row.started)
 
     def _forget_others_of(self, flow: http.HTTPFlow) -> None:
@@ -158,10 +153,10 @@ class KeepWarm:
         if self.has_left(idle.flow, idle.row.session_id):
             return False
         try:
-            outgoing = Outgoing(idle.flow, self._options)
+            outgoing = flows.outgoing_of(idle.flow, self._options.tables)
         except Unreadable:
             return False
-        body = ping_body(outgoing.request, flows.path_of(idle.flow))
+        body = ping_body(outgoing.request, outgoing.path)
         if body is None or outgoing.identity.pings or self._is_talking(outgoing.identity.session):
             return False
         idle.reserved = idle.ping_cost(body["max_tokens"])
@@ -180,7 +175,7 @@ class KeepWarm:
         """Whether the session's next turn is already under way, and has renewed the cache itself."""
         for flow in self._record.in_flight.values():
             with suppress(Unreadable):
-                identity = None if flow.websocket else Outgoing(flow, self._options).identity
+                identity = None if flow.websocket else flows.outgoing_of(flow, self._options.tables).identity
                 if identity and (identity.session, identity.kind) == (session, "main") and not flow.is_replay:
                     return True
         return False

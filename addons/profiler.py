@@ -7,12 +7,11 @@ from addons.callview import CallViews
 from addons.guard import Guard
 from addons.http1 import Http1
 from addons.keepwarm import KeepWarm
+from addons.levers import Levers
 from addons.liveline import LiveLine
 from addons.options import Options
 from addons.record import Record
-from addons.shape import Shape
 from addons.tap import Tap
-from addons.ttl import Ttl
 
 
 def stack() -> list[object]:
@@ -22,8 +21,7 @@ def stack() -> list[object]:
         options,
         Guard(options),
         Http1(),
-        Shape(options),
-        Ttl(options),
+        Levers(options),
         Tap(),
         KeepWarm(options, record),
         Annotate(record),

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from addons import flows
 from addons.options import Options, is_reloading, reject
 from addons.tap import restore_body
+from addons.worker.messages import Settings
+from addons.worker.pipe import WorkerPipe
 from classifier.sockets import Opened, SocketEvent
 from classifier.values import Exchange, Labels
-from ledger.recording.handoff import Handoff
-from ledger.recording.settings import Settings
 from ledger.row import Row
 
 _REPLAY_BACKLOG = 32 * 2**20  # a capture can be read faster than it can be analysed
@@ -35,7 +35,7 @@ class Record:
         self.listeners: list[Callable[[Row], None]] = []
         self.in_flight: dict[str, http.HTTPFlow] = {}
         self._options = options
-        self._handoff: Handoff | None = None
+        self._pipe: WorkerPipe | None = None
         self._sockets: dict[str, Opened] = {}
         self._is_done = False
         self._rows: deque[Row] = deque()
@@ -51,13 +51,13 @@ class Record:
     def configure(self, updated: set[str]) -> None:
         if ctx.options.cacheprof_payloads < 0:
             reject("cacheprof_payloads: must be 0 or more", updated)
-        if self._handoff is None:
+        if self._pipe is None:
             return
-        running, wanted = self._handoff.settings, self._current_settings()
+        running, wanted = self._pipe.settings, self._current_settings()
         if replace(running, config=wanted.config) != wanted:
             self._stop()
         elif running.config != wanted.config:  # a new worker would lose the turns that WebSockets have begun
-            self._handoff.use(wanted.config)
+            self._pipe.use(wanted.config)
 
     def running(self) -> None:
         self._worker()
@@ -127,15 +127,15 @@ class Record:
             sends_rows=bool(self.listeners),
         )
 
-    def _worker(self) -> Handoff:
-        if self._handoff is None:
-            self._handoff = Handoff(self._current_settings(), self._receive, self._sockets)
-        return self._handoff
+    def _worker(self) -> WorkerPipe:
+        if self._pipe is None:
+            self._pipe = WorkerPipe(self._current_settings(), self._receive, self._sockets)
+        return self._pipe
 
     def _stop(self) -> None:
-        handoff, self._handoff = self._handoff, None
-        if handoff:
-            handoff.close()
+        pipe, self._pipe = self._pipe, None
+        if pipe:
+            pipe.close()
             self._deliver()
 
     def _receive(self, row: Row) -> None:
@@ -151,4 +151,6 @@ class Record:
                     listener(row)
 
     def listen(self, listener: Callable[[Row], None], wanted: bool) -> None:
-        self.listeners = [it for it in self.listeners if it != listener] + [listener] * wanted
+        self.listeners = [it for it in self.listeners if it != listener]
+        if wanted:
+            self.listeners.append(listener)

@@ -3,14 +3,15 @@
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from classifier.compression import decompress
 from classifier.dialects import Endpoint, find_endpoint
 from classifier.framing import events, parse
-from classifier.identify import Identity, Signals, identify
-from classifier.loose import model_name
+from classifier.identify import Signals, identify
+from classifier.json_values import model_name
 from classifier.tables import Tables, provider_at, provider_name
-from classifier.values import Exchange, Outcome, Reply, Request, Unreadable
+from classifier.values import Exchange, Identity, Outcome, Reply, Request, Unreadable
 from classifier.vocabulary import UNBILLED, Kind
 
 KEEPWARM = "keepwarm"
@@ -26,6 +27,7 @@ class Call(Struct, frozen=True, kw_only=True):
     identity: Identity
     provider: str
     model: str | None
+    requested_model: str | None
     outcome: Outcome
     unread: str | None  # why the request or the reply could not be read
 
@@ -46,13 +48,17 @@ def read_call(exchange: Exchange, tables: Tables) -> Call | None:
     if _REGIONAL_VERTEX.search(exchange.path):
         reply.price_context["geo"] = "regional"
     signals = Signals(exchange.path, exchange.request_headers, request)
+    identity = identify(signals, tables, _decided_kind(exchange, endpoint, request_fault))
+    if exchange.rewrite.identity:  # a lever may have removed the very signals that tell what a call is
+        identity = replace(exchange.rewrite.identity, summary_at=identity.summary_at)
     return Call(
         exchange=exchange,
         request=request,
         reply=reply,
-        identity=identify(signals, tables, _decided_kind(exchange, endpoint, request_fault)),
+        identity=identity,
         provider=provider_name(exchange.host, exchange.path, model),
         model=model,
+        requested_model=exchange.rewrite.requested_model or endpoint.model or request.model,
         outcome=_outcome(exchange, reply),
         unread=exchange.dropped or request_fault or reply_fault,
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from classifier.loose import obj, text
+from classifier.json_values import obj, text
 from classifier.values import Json, Unreadable
 
 END_OF_STREAM = "cacheprof.done"  # the key of the event that stands for `data: [DONE]`
@@ -24,12 +24,16 @@ def parse(data: bytes) -> Any:
         try:
             return msgspec.json.decode(data)
         except msgspec.DecodeError:
-            # JavaScript clients cut strings in the middle of an emoji and send the half.
-            return msgspec.json.decode(_SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data))
+            return msgspec.json.decode(without_lone_surrogates(data))
     except RecursionError as error:
         raise Unreadable("nested too deeply") from error
     except ValueError as error:
         raise Unreadable("not valid JSON") from error
+
+
+def without_lone_surrogates(data: bytes) -> bytes:
+    """JavaScript clients cut strings in the middle of an emoji and send the half. The length stays the same."""
+    return _SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data)
 
 
 def events(body: bytes) -> Iterable[Json]:

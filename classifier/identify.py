@@ -6,24 +6,11 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
-from msgspec import Struct
-
 from classifier.framing import parse
-from classifier.loose import name, obj
+from classifier.json_values import name, obj
 from classifier.tables import Condition, Harness, Tables
-from classifier.values import Headers, Part, Request, Unreadable
+from classifier.values import Headers, Identity, Part, Request, Unreadable
 from classifier.vocabulary import Kind
-
-
-class Identity(Struct, frozen=True):
-    harness: str
-    kind: str
-    rule: str
-    agent_type: str | None = None
-    session: str | None = None
-    agent: str | None = None  # tells the threads of a session apart
-    pings: bool = False
-    summary_at: int | None = None  # the part that holds the summary of a compacted history
 
 
 class Signals:
@@ -53,6 +40,14 @@ class Signals:
                 return index
         return None
 
+    def ends_with_prompt(self, harness: Harness) -> bool:
+        """And not with a tool's result, or with words that the agent wrote in the user's name."""
+        newest = list(takewhile(lambda part: part.role != "assistant", reversed(self._request.parts)))
+        last_text = _text_of([part for part in newest if part.role == "user"])[:1]
+        if not last_text or any(part.type == "tool_result" for part in newest):
+            return False
+        return not any(pattern.search(last_text[0]) for pattern in (harness.summary, harness.notice) if pattern)
+
     def _texts(self, signal: str) -> Sequence[str]:
         if signal not in self._known:
             self._known[signal] = self._find(signal.removeprefix("not "))
@@ -71,9 +66,7 @@ class Signals:
                 system = [part for part in _head(request.parts) if part.section == "system"]
                 return ([request.attribution] if request.attribution else []) + _text_of(system)
             case ["tool"]:
-                return [
-                    part.name or "" for part in _head(request.parts) if part.type == "tool"
-                ] + request.deferred_tools
+                return [it.name or "" for it in _head(request.parts) if it.type == "tool"] + request.deferred_tools
             case ["history"]:
                 return _text_of([part for part in request.parts if part.role == "user"])
             case _:
@@ -124,6 +117,8 @@ def identify(signals: Signals, tables: Tables, decided: tuple[Kind, str] | None 
         agent_type=_agent_type(signals, harness, tables) if kind == "subagent" else None,
         session=signals.first(harness.session),
         agent=signals.first(harness.agent),
+        user_prompt=signals.first(harness.user_prompt),
+        is_prompt=signals.ends_with_prompt(harness),
         pings=harness.pings,
         summary_at=harness.summary and signals.opening_part(harness.summary),
     )

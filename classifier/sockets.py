@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from classifier.compression import MAX_BODY, TOO_LARGE
 from classifier.dialects.responses import TERMINAL_EVENTS
 from classifier.framing import parse
-from classifier.loose import count, name, obj
+from classifier.json_values import count, name, obj
 from classifier.values import Exchange, Headers, Json, Unreadable
 
 MAX_OPEN_TURNS = 256

@@ -24,15 +24,31 @@ class Marker(Struct, frozen=True):
 
     path: str
     ttl: str
-    index: int  # of the last part that it covers
+    index: int = -1  # of the last part that it covers; a row of `requests` does not keep it
+
+
+class Identity(Struct, frozen=True):
+    harness: str
+    kind: str
+    rule: str
+    agent_type: str | None = None
+    session: str | None = None
+    agent: str | None = None  # tells the threads of a session apart
+    user_prompt: str | None = None  # the id of the prompt that led to the call, where the agent sends one
+    is_prompt: bool = False  # it ends with something that the user typed
+    pings: bool = False
+    summary_at: int | None = None  # the part that holds the summary of a compacted history
 
 
 class Rewrite(Struct, frozen=True):
-    """What our levers did to a request on its way out."""
+    """What our levers did to a request on its way out, and what the agent had sent."""
 
     levers: tuple[str, ...] = ()
     original_markers: tuple[Marker, ...] | None = None
     removed_bytes: int = 0
+    identity: Identity | None = None
+    requested_model: str | None = None
+    requested_host: str | None = None
 
 
 class Labels(Struct, frozen=True):
@@ -157,6 +173,20 @@ class Reply(Struct, kw_only=True):
     web_searches: int = 0
     file_searches: int = 0
     diagnosis: str | None = None  # the provider's own reason for a miss
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [output.name for output in self.outputs if output.name]
+
+    def tool_calls(self) -> list[tuple[str, str]]:
+        """Each one's tool, and its arguments as JSON."""
+        fragments: list[tuple[str, list[str]]] = []
+        for output in self.outputs:
+            if output.name:
+                fragments.append((output.name, []))
+            if output.type == "tool_use" and fragments:
+                fragments[-1][1].append(output.text)
+        return [(tool, "".join(arguments)) for tool, arguments in fragments]
 
     @property
     def usage(self) -> Usage | None:

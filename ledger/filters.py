@@ -1,6 +1,6 @@
 """The filters that every command shares."""
 
-from datetime import datetime
+from datetime import UTC, date, datetime, time
 from typing import NamedTuple
 
 
@@ -11,3 +11,8 @@ class Filters(NamedTuple):
     project: str | None = None
     harness: str | None = None
     tag: str | None = None
+
+
+def start_of_day(day: date) -> datetime:
+    """Local midnight, in UTC."""
+    return datetime.combine(day, time()).astimezone(UTC).replace(tzinfo=None)

@@ -1,20 +1,18 @@
-"""Prices a row: genai-prices is the table, the user's overrides come first, and we fill its known gaps."""
+"""Prices a row: the user's own prices come first, then the list, whose known gaps we fill."""
 
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 from msgspec import Struct
 
 from classifier.tables import providers
 from classifier.vocabulary import EXPECTED
 from ledger.config import Price
-from ledger.rates import Rates
+from ledger.price_list import ANY_LENGTH, Prices, listed_prices
+from ledger.rates import MILLION, Rates
 from ledger.row import Pass, Row
 
 _PRICE_PERIOD = 900  # seconds; prices change on a date, or on a quarter of an hour at the finest
@@ -22,146 +20,104 @@ _REGIONAL_PREMIUM = 1.1
 _HAS_REGIONAL_PRICE = re.compile(r"claude-\w+-(4[-.][5-9]\b|[5-9])")
 _UNLISTED_TIERS = {"batch": 0.5, "flex": 0.5, "priority": 0, "fast": 0, "ultrafast": 0}  # 0: we cannot know
 _DECORATION = re.compile(r"^arn:.*/|^models/|^publishers/.*/|\[\w+\]$")
+_CLAUDE_WRITE, _CLAUDE_WRITE_1H = 1.25, 2  # times the input price
 
 
 class _Tariff(Struct, frozen=True):
-    source: str
-    tiers: list[tuple[int, Rates]]  # the longest prompts first
+    """For prompts longer than `above`."""
 
-    def rates(self, of: Pass) -> Rates:
-        return next(rates for above, rates in self.tiers if of.uncached + of.read + of.write > above)
+    above: int
+    source: str
+    rates: Rates[float]
+    has_1h: bool
+    output: float
+    web_search: float
+    file_search: float
 
 
 class Pricer:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._overrides = overrides
-        self._tariff = lru_cache(maxsize=1024)(self._find_tariff)
+        self._tariffs = lru_cache(maxsize=1024)(self._find_tariffs)
 
     def price(self, row: Row) -> None:
         """Sets the row's cost, rates and waste from its other columns."""
         if row.uncached_tokens is None:
             return
         passes = row.passes or [_only_pass(row)]
-        period = int(row.started // _PRICE_PERIOD)
-        tariffs = [self._tariff(row.provider, it.model or row.model, row.price_context, period) for it in passes]
-        all_rates = [tariff.rates(it) if tariff else None for tariff, it in zip(tariffs, passes, strict=True)]
+        tariffs = [self._tariff(row, it) for it in passes]
+        first = tariffs[0]
         if row.cost_source != "provider":
-            row.cost_usd = _cost(row, passes, all_rates)
-            row.cost_source = tariffs[0].source if tariffs[0] and row.cost_usd is not None else None
-        rates = all_rates[0]
-        row.input_rate, row.read_rate, row.write_rate, row.write_1h_rate = (
-            (rates.input, rates.read, rates.write, rates.write_1h) if rates else (None, None, None, None)
-        )
-        if row.miss_cause:
-            row.wasted_usd = 0.0 if row.miss_cause in EXPECTED else _waste(row, rates) if rates else None
+            row.cost_usd = _cost(row, passes, tariffs)
+            row.cost_source = first.source if first and row.cost_usd is not None else None
+        row.input_rate = row.read_rate = row.write_rate = row.write_1h_rate = None
+        if first:
+            row.input_rate, row.read_rate, row.write_rate = first.rates.input, first.rates.read, first.rates.write
+            row.write_1h_rate = first.rates.write_1h if first.has_1h else None
+        if row.miss_cause in EXPECTED:
+            row.wasted_usd = 0.0
+        elif row.miss_cause:
+            row.wasted_usd = _waste(row, first.rates) if first else None
 
-    def _find_tariff(self, provider: str, model: str | None, context: str | None, period: int) -> _Tariff | None:
+    def _tariff(self, row: Row, of: Pass) -> _Tariff | None:
+        period = int(row.started // _PRICE_PERIOD)
+        tariffs = self._tariffs(row.provider, of.model or row.model, row.price_context, period)
+        return next((it for it in tariffs if of.uncached + of.read + of.write > it.above), None)
+
+    def _find_tariffs(self, provider: str, model: str | None, context: str | None, period: int) -> list[_Tariff]:
         if model is None:
-            return None
+            return []
         plain = _DECORATION.sub("", model)
-        for pattern, price in self._overrides.items():
+        for pattern, own in self._overrides.items():
             if pattern == model or fnmatchcase(plain, pattern):
-                rates = _complete(
-                    plain,
-                    price.input,
-                    price.output,
-                    price.cache_read,
-                    price.cache_write,
-                    price.cache_write_1h,
-                )
-                return _Tariff("override", [(-1, rates)])
-        listed = _listed(provider, plain)
-        if listed is None:
-            return None
+                prices = Prices(ANY_LENGTH, own.input, own.output, own.cache_read, own.cache_write, own.cache_write_1h)
+                return [_tariff_of(plain, prices, "override", 1)]
+        price_list = next((it.price_list or it.name for it in providers() if it.name == provider), None)
         modifiers = dict(pair.partition("=")[::2] for pair in (context or "").split(",") if pair)
         when = datetime.fromtimestamp(period * _PRICE_PERIOD, UTC)
         if provider == "deepseek" and when.weekday() >= 5:
             when = when.replace(hour=12)  # its peak hours are on weekdays only
-        prices, factor = listed.get_prices(when, modifiers), 1.0
+        listed, factor = listed_prices(price_list, plain, when, modifiers), 1.0
         tier = modifiers.get("processing") or modifiers.get("service_tier")
-        if tier in _UNLISTED_TIERS and prices == listed.get_prices(when):  # the table is silent on this tier
+        if tier in _UNLISTED_TIERS and listed == listed_prices(price_list, plain, when, {}):  # the list is silent on it
             factor = _UNLISTED_TIERS[tier]
         if "geo" in modifiers and _HAS_REGIONAL_PRICE.search(plain):
             factor *= _REGIONAL_PREMIUM
-        return _from_list(plain, prices, factor) if factor else None
+        return [_tariff_of(plain, prices, "list", factor) for prices in listed] if factor else []
 
 
-@lru_cache(maxsize=1024)
-def _listed(provider: str, model: str) -> ModelInfo | None:
-    price_list = next((it.price_list or it.name for it in providers() if it.name == provider), None)
-    try:
-        return get_snapshot().find_provider_model(model, None, price_list, None)[1]
-    except LookupError:
-        return None
-
-
-def _from_list(model: str, prices: ModelPrice, factor: float) -> _Tariff:
-    fields = (
-        prices.input_mtok,
-        prices.output_mtok,
-        prices.cache_read_mtok,
-        prices.cache_write_mtok,
-        prices.cache_write_1h_mtok,
-    )
-    starts = {tier.start for field in fields if isinstance(field, TieredPrices) for tier in field.tiers}
-    searches = [(_at(it, -1) or 0) / 1000 for it in (prices.web_searches_kcount, prices.storage_searches_kcount)]
-    tiers = []
-    for start in sorted({-1, *starts}, reverse=True):
-        base, output, read, write, write_1h = (
-            None if (rate := _at(it, start)) is None else rate * factor for it in fields
-        )
-        tiers.append((start, _complete(model, base or 0, output or 0, read, write, write_1h, *searches)))
-    return _Tariff("list", tiers)
-
-
-def _at(price: Decimal | TieredPrices | None, start: int) -> float | None:
-    if isinstance(price, TieredPrices):
-        price = next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base)
-    return None if price is None else float(price)
-
-
-def _complete(
-    model: str,
-    base: float,
-    output: float,
-    read: float | None,
-    write: float | None,
-    write_1h: float | None,
-    *searches: float,
-) -> Rates:
+def _tariff_of(model: str, prices: Prices, source: str, factor: float) -> _Tariff:
     """A rate that is not given is the input rate, except that Claude's writes have fixed multiples."""
-    if "claude" in model:
-        write, write_1h = 1.25 * base if write is None else write, 2 * base if write_1h is None else write_1h
-    return Rates(base, base if read is None else read, base if write is None else write, write_1h, output, *searches)
+    base, is_claude = prices.input or 0, "claude" in model
+    read = base if prices.read is None else prices.read
+    write = base * (_CLAUDE_WRITE if is_claude else 1) if prices.write is None else prices.write
+    write_1h = (base * _CLAUDE_WRITE_1H if is_claude else write) if prices.write_1h is None else prices.write_1h
+    rates = Rates(base * factor, read * factor, write * factor, write_1h * factor)
+    has_1h, output = is_claude or prices.write_1h is not None, (prices.output or 0) * factor
+    return _Tariff(prices.above, source, rates, has_1h, output, prices.web_search, prices.file_search)
 
 
 def _only_pass(row: Row) -> Pass:
-    counts = (
-        row.uncached_tokens,
-        row.cache_read_tokens,
-        row.cache_write_tokens,
-        row.cache_write_1h_tokens,
-        row.output_tokens,
-    )
-    return Pass(None, *[count or 0 for count in counts])
+    write, write_1h = row.cache_write_tokens or 0, row.cache_write_1h_tokens or 0
+    return Pass(None, row.uncached_tokens or 0, row.cache_read_tokens or 0, write, write_1h, row.output_tokens or 0)
 
 
-def _cost(row: Row, passes: list[Pass], all_rates: list[Rates | None]) -> float | None:
+def _cost(row: Row, passes: list[Pass], tariffs: list[_Tariff | None]) -> float | None:
     total = 0.0
-    for index, (it, rates) in enumerate(zip(passes, all_rates, strict=True)):
-        if rates is None:
+    for index, (it, tariff) in enumerate(zip(passes, tariffs, strict=True)):
+        if tariff is None:
             return None
-        total += rates.fresh_cost(it.uncached, it.write, it.write_1h, row.cache_write_12h_tokens or 0)
-        total += (it.read * rates.read + it.output * rates.output) / 1e6
+        total += tariff.rates.fresh_usd(it.uncached, it.write, it.write_1h, row.cache_write_12h_tokens or 0)
+        total += tariff.rates.read_usd(it.read) + it.output * tariff.output / MILLION
         if index == 0:
-            total += (row.web_searches or 0) * rates.web_search + (row.file_searches or 0) * rates.file_search
+            total += (row.web_searches or 0) * tariff.web_search + (row.file_searches or 0) * tariff.file_search
     return total
 
 
-def _waste(row: Row, rates: Rates) -> float:
+def _waste(row: Row, rates: Rates[float]) -> float:
     """The lost tokens come straight after those that were read: long writes first, then short, then none."""
     lost = row.lost_tokens or 0
     write = min(lost, row.cache_write_tokens or 0)
     write_12h = min(write, row.cache_write_12h_tokens or 0)
     write_1h = min(write - write_12h, row.cache_write_1h_tokens or 0)
-    return rates.fresh_cost(lost - write, write, write_1h, write_12h) - lost * rates.read / 1e6
+    return rates.fresh_usd(lost - write, write, write_1h, write_12h) - rates.read_usd(lost)

@@ -1,25 +1,12 @@
-"""A row of `requests`, with its row of `prompts`. docs/ledger.md explains each field."""
+"""A row of `requests`. docs/ledger.md explains each field."""
 
 from datetime import UTC, datetime
 from hashlib import blake2b
 
 from msgspec import Struct
 
-from classifier.cache.analyst import Analysis
-from classifier.cache.context import Fill
-from classifier.cache.diagnosis import provider_agrees
-from classifier.cache.layout import NewBlock
-from classifier.values import TTL_SECONDS, Reply, Usage
-
-
-class Breakpoint(Struct, frozen=True):
-    path: str
-    ttl: str
-
-
-class Marked(Struct, frozen=True):
-    block: int
-    ttl: str
+from classifier.values import TTL_SECONDS, Marker
+from ledger.rates import Rates
 
 
 class Pass(Struct, frozen=True):
@@ -29,20 +16,6 @@ class Pass(Struct, frozen=True):
     write: int
     write_1h: int
     output: int
-
-
-class Prompt(Struct, kw_only=True):
-    request_id: str
-    conversation_id: str
-    account: str
-    cache_key: str | None
-    base_id: str | None
-    kept: list[tuple[int, int]]
-    blocks: list[NewBlock]
-    blocks_read: int
-    marked: list[Marked]
-    fill: list[Fill]
-    tools_called: list[str]
 
 
 class Row(Struct, kw_only=True, omit_defaults=True):
@@ -94,7 +67,7 @@ class Row(Struct, kw_only=True, omit_defaults=True):
     response_id: str | None = None
     unread: str | None = None
     subscription: bool | None = None
-    markers: list[Breakpoint] | None = None
+    markers: list[Marker] | None = None
     ttl_seconds: int | None = None
     cache_retention: str | None = None
     rate_limits: dict[str, str] | None = None
@@ -118,7 +91,13 @@ class Row(Struct, kw_only=True, omit_defaults=True):
     shared_with: str | None = None
     removed_tokens: int | None = None
 
-    prompt: Prompt | None = None
+    user_prompt_id: str | None = None
+    agent_id: str | None = None
+    parent_request_id: str | None = None
+    started_agents: list[str] | None = None
+    host: str | None = None
+    requested_model: str | None = None
+    renewed_entry: bool | None = None
 
     @property
     def prompt_tokens(self) -> int:
@@ -129,9 +108,15 @@ class Row(Struct, kw_only=True, omit_defaults=True):
         return (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
 
     @property
-    def rebuild_rate(self) -> float | None:
-        """The price of writing its prompt again, for the same lifetime."""
-        return (self.write_1h_rate if self.ttl_seconds == TTL_SECONDS["1h"] else None) or self.write_rate
+    def rates(self) -> Rates[float] | None:
+        if self.input_rate is None or self.read_rate is None or self.write_rate is None:
+            return None
+        return Rates(self.input_rate, self.read_rate, self.write_rate, self.write_1h_rate or self.write_rate)
+
+    @property
+    def share_1h(self) -> float:
+        """Of its prompt, were it written again for the same lifetime."""
+        return float(self.ttl_seconds == TTL_SECONDS["1h"])
 
     @property
     def started(self) -> float:
@@ -141,69 +126,3 @@ class Row(Struct, kw_only=True, omit_defaults=True):
 def row_id(*origin: object) -> str:
     """The same call always gets the same id, which is what makes a second import add nothing."""
     return blake2b("/".join(map(str, origin)).encode(), digest_size=8).hexdigest()
-
-
-def new_row(analysis: Analysis, reply: Reply) -> Row:
-    """The columns that every source of calls can fill."""
-    trace, reuse = analysis.trace, analysis.reuse
-    row = Row(
-        id=trace.id,
-        started_at=datetime.fromtimestamp(trace.started_at, UTC).replace(tzinfo=None),
-        session_id=trace.session_id,
-        conversation_id=trace.conversation_id,
-        previous_id=analysis.previous.id if analysis.previous else None,
-        harness=trace.harness,
-        provider=trace.provider,
-        model=trace.model,
-        kind=trace.kind,
-        agent_type=trace.agent_type,
-        response_id=reply.id,
-        ttl_seconds=trace.ttl_seconds,
-        provider_miss_reason=reply.diagnosis,
-        provider_agrees=provider_agrees(reply.diagnosis, analysis.miss),
-        prefix_change=analysis.prefix_change,
-        dropped_features=", ".join(analysis.dropped_features) or None,
-        reusable_tokens=reuse.tokens,
-        idle_seconds=reuse.idle_seconds and round(reuse.idle_seconds, 3),
-        kept_warm=reuse.kept_warm,
-        shared_tokens=reuse.shared_tokens,
-        shared_idle_seconds=reuse.shared_idle_seconds and round(reuse.shared_idle_seconds, 3),
-        shared_with=reuse.shared_with,
-    )
-    if miss := analysis.miss:
-        row.miss_cause = miss.cause.name
-        row.miss_location = miss.cause.location
-        row.miss_detail = miss.cause.detail
-        row.miss_sort = miss.cause.sort
-        row.miss_also = ", ".join(miss.also) or None
-        row.lost_tokens = miss.lost_tokens
-    if usage := reply.usage:
-        _add_usage(row, usage, reply)
-    return row
-
-
-def _add_usage(row: Row, usage: Usage, reply: Reply) -> None:
-    row.uncached_tokens = usage.uncached
-    row.cache_read_tokens = usage.read
-    row.cache_write_tokens = usage.write
-    row.cache_write_1h_tokens = usage.write_1h
-    row.cache_write_12h_tokens = usage.write_12h
-    row.output_tokens = usage.output
-    row.reasoning_tokens = usage.reasoning
-    row.web_searches = reply.web_searches
-    row.file_searches = reply.file_searches
-    row.price_context = ",".join(f"{key}={value}" for key, value in reply.price_context.items()) or None
-    if reply.free or reply.cost_usd is not None:
-        row.cost_usd, row.cost_source = reply.cost_usd or 0.0, "provider"
-    if len(reply.charges) > 1:
-        row.passes = [
-            Pass(
-                it.model,
-                it.usage.uncached,
-                it.usage.read or 0,
-                it.usage.write,
-                it.usage.write_1h,
-                it.usage.output,
-            )
-            for it in reply.charges
-        ]

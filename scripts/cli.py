@@ -6,8 +6,8 @@ from importlib import import_module
 
 import click
 
+from classifier.wording import safe
 from ledger.errors import UserError
-from ledger.wording import safe
 
 COMMANDS = (
     "demo",
@@ -31,6 +31,7 @@ COMMANDS = (
     "check",
     "prune",
     "reprice",
+    "repair",
     "addon",
 )
 
@@ -47,7 +48,10 @@ class _LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()  # here, a reader that has left is still click's to handle
         except BrokenPipeError:
             raise  # click ends quietly
         except Exception as error:

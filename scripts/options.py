@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import wraps
 from typing import Any
 
 import click
 
-from ledger.filters import Filters
+from ledger.filters import Filters, start_of_day
 from ledger.storage.paths import ledger_path
 from scripts.launch.agents import AGENTS, Agent, agent_named
 
@@ -76,7 +76,7 @@ def _local_time(value: str, is_end: bool) -> datetime:
     days = {"today": date.today(), "yesterday": date.today() - timedelta(1)}
     with suppress(ValueError):
         day = days.get(value.lower()) or date.fromisoformat(value)
-        return datetime.combine(day + timedelta(is_end), time())  # a date means the whole of that day
+        return start_of_day(day + timedelta(is_end)).replace(tzinfo=UTC)  # a date means the whole of that day
     return datetime.fromisoformat(value)
 
 

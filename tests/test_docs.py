@@ -5,9 +5,9 @@ from typing import get_args
 
 import pytest
 
-from classifier.vocabulary import MISS_CAUSES, Kind
+from classifier.vocabulary import EXPECTED, MISS_CAUSES, Kind
 from ledger.config import load_config
-from ledger.findings.fixes import fix_for
+from ledger.queries.fixes import fix_for
 from ledger.row import Row
 from scripts.cli import COMMANDS, main
 from scripts.simulator.story import afternoon
@@ -45,7 +45,7 @@ def test_every_config_example_sets_something(tmp_path, example):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("ledger.md", [*Row.__struct_fields__[:-1], *get_args(Kind)]),
+        ("ledger.md", [*Row.__struct_fields__, *get_args(Kind)]),
         ("misses.md", MISS_CAUSES),
         ("commands.md", [f"cacheprof {command}" for command in COMMANDS]),
     ],
@@ -55,7 +55,7 @@ def test_every_name_is_documented(page, names):
 
 
 def test_every_flag_in_the_docs_and_the_fixes_exists():
-    fixes = (ROOT / "ledger/findings/fixes.yaml").read_text()
+    fixes = (ROOT / "ledger/queries/fixes.yaml").read_text()
     for command, rest in re.findall(r"(?:^|`)cacheprof (\w+)([^`\n]*)", EVERYTHING + fixes, re.MULTILINE):
         if command in COMMANDS:
             known = {flag for option in main.get_command(None, command).params for flag in option.opts}
@@ -68,6 +68,6 @@ def test_every_link_leads_somewhere():
             assert (path.parent / target).exists(), (path.name, target)
 
 
-@pytest.mark.parametrize("cause", sorted(set(MISS_CAUSES) - {"compacted", "rewound"}))
+@pytest.mark.parametrize("cause", sorted(set(MISS_CAUSES) - set(EXPECTED)))
 def test_every_avoidable_cause_has_a_fix(cause):
     assert fix_for(cause, None, None)

@@ -1,17 +1,21 @@
 """Places each call in its conversation and explains its use of the cache."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from classifier.cache.blocks import Fingerprinter
 from classifier.cache.causes import Pair
 from classifier.cache.diagnosis import Miss, cold_start, diagnose
+from classifier.cache.hierarchy import Hierarchy
 from classifier.cache.lineage import Lineage, Link, conversation_of
 from classifier.cache.reuse import Reuse, SharedPrefixes, reuse_of
-from classifier.cache.trace import Trace, trace_of
+from classifier.cache.trace import Since, Trace, trace_of
 from classifier.call import Call
-from classifier.durations import duration
 from classifier.tables import Tables
 from classifier.vocabulary import FORKS, TURNS, UNBILLED
+from classifier.wording import duration
 
 _SESSION_GAP_SECONDS = 1800
 _MAX_UNNAMED_SESSIONS = 200
@@ -24,7 +28,14 @@ class Analysis(Struct, kw_only=True):
     reuse: Reuse
     prefix_change: str | None = None  # an edit to the cached prefix, whatever the usage says
     dropped_features: list[str] = []
+    renewed_entry: bool = False
     changed: list[Trace] = []  # what a store of traces must save again
+
+
+class _UnnamedSession(NamedTuple):
+    id: str
+    ended_at: float
+    has_main: bool
 
 
 class Analyst:
@@ -32,8 +43,9 @@ class Analyst:
         self.hasher = Fingerprinter(key)
         self.tables = tables
         self._lineage = Lineage()
+        self._hierarchy = Hierarchy(self.hasher)
         self._prefixes = SharedPrefixes()
-        self._unnamed_sessions: dict[tuple[str, str | None], tuple[Trace, bool]] = {}
+        self._unnamed_sessions: dict[tuple[str, str | None], _UnnamedSession] = {}
 
     def recall(self, trace: Trace) -> None:
         """Takes in a trace from an earlier or a parallel run."""
@@ -45,8 +57,10 @@ class Analyst:
         trace = trace_of(call_id, call, self.tables.cache_rules(call.model), self.hasher, named)
         has_prompt = bool(call.request.body) and trace.kind not in UNBILLED
         link = self._lineage.link(trace, named) if has_prompt else None
-        trace.conversation_id = conversation_of(trace, link)
-        trace.session_id = call.identity.session or self._infer_session(trace, link)
+        session_id = call.identity.session or self._infer_session(trace, link)
+        trace = replace(trace, conversation_id=conversation_of(trace, link), session_id=session_id)
+        trace = replace(trace, place=self._hierarchy.place(trace, call, link.previous if link else None))
+        self._hierarchy.note_delegations(trace, call)
         if not has_prompt:
             return Analysis(trace=trace, reuse=Reuse())
         analysis = self.explain(trace, link, call.reply.diagnosis)
@@ -70,26 +84,34 @@ class Analyst:
             analysis.previous = pair.before
             analysis.prefix_change = change.detail if (change := pair.change) else None
             analysis.dropped_features = _dropped_features(pair)
-            if trace.usage and (miss is None or (miss.is_only("ttl_expired") and _rewrites_entry(pair))):
-                _renew(pair.before, trace)
+            analysis.renewed_entry = _renews_entry(pair, miss)
+            if analysis.renewed_entry:
+                _renew(pair.before.since, trace)
         return analysis
 
     def _infer_session(self, trace: Trace, link: Link | None) -> str:
         """For a client that sends none. An agent's next main conversation, or a long silence, starts one."""
         client = trace.harness, trace.run_id
-        last, had_main = self._unnamed_sessions.pop(client, (None, False))
-        starts_anew = had_main and trace.kind == "main" and trace.harness != "unknown"
+        last = self._unnamed_sessions.pop(client, None)
+        starts_anew = last and last.has_main and trace.kind == "main" and trace.harness != "unknown"
         if link and trace.kind in (*TURNS, *FORKS):
             session = link.previous.session_id
         elif last and not starts_anew and abs(trace.started_at - last.ended_at) < _SESSION_GAP_SECONDS:
-            session = last.session_id
+            session = last.id
         else:
             session = trace.id
-        had_main = trace.kind == "main" or (had_main and last is not None and last.session_id == session)
-        self._unnamed_sessions[client] = trace, had_main
+        has_main = trace.kind == "main" or (last is not None and last.id == session and last.has_main)
+        self._unnamed_sessions[client] = _UnnamedSession(session, trace.ended_at, has_main)
         if len(self._unnamed_sessions) > _MAX_UNNAMED_SESSIONS:
             del self._unnamed_sessions[next(iter(self._unnamed_sessions))]
         return session
+
+
+def _renews_entry(pair: Pair, miss: Miss | None) -> bool:
+    """Whether the request read its predecessor's entry, or wrote the very same one again after it had expired."""
+    if miss:
+        return miss.is_only("ttl_expired") and _rewrites_entry(pair)
+    return bool(pair.after.usage and pair.after.usage.read) and pair.after.model == pair.before.model
 
 
 def _rewrites_entry(pair: Pair) -> bool:
@@ -101,7 +123,7 @@ def _rewrites_entry(pair: Pair) -> bool:
     )
 
 
-def _renew(entry: Trace, reader: Trace) -> None:
+def _renew(entry: Since, reader: Trace) -> None:
     entry.used_at = max(entry.used_at, reader.started_at)
     if not reader.is_ping:
         entry.needed_at = entry.used_at

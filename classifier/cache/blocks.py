@@ -36,6 +36,7 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
     cuttable: int = 0  # bytes that each shaping lever would remove
     noise: int = 0
     line_hashes: tuple[tuple[str, bytes], ...] = ()  # of each field, for tools and system text
+    call_id: str | None = None  # of the tool call that it makes or answers
 
 
 class Fingerprinter:
@@ -64,6 +65,9 @@ class Fingerprinter:
             blocks.append(block)
         return tuple(blocks)
 
+    def digest(self, role: Role, content: Any) -> int:
+        return self._stored_form(xxh3_64_intdigest(_hashable(content), self._seeds[role]))
+
     def content(self, block: Block) -> Any:
         """The block's content if it is still in memory, else None."""
         entries = chain(reversed(self._newer.values()), self._older.values())
@@ -79,16 +83,21 @@ class Fingerprinter:
             for lines in [text.encode().split(b"\n")]
         )
 
+    def _stored_form(self, quick: int) -> int:
+        """The quick hash would give its seed away, so only a cryptographic hash of it is ever stored."""
+        return int(self.label(str(quick)), 16)
+
     def _keep(self, part: Part, quick: int) -> tuple[Block, bytes]:
         entry = self._older.get(quick)
         if entry is None:
-            # The quick hash would give its seed away, so only a cryptographic hash of it is ever stored.
-            encoded, digest = canonical(part.content), int(self.label(str(quick)), 16)
+            encoded, digest = canonical(part.content), self._stored_form(quick)
             size = _weight(encoded)
             cuttable, noise = trimmable_bytes(part.content) if part.type == "tool_result" else (0, 0)
             lines = () if part.section == "messages" else self.line_hashes(part.content)
             path, name = intern(part.path), part.name and intern(part.name)  # every conversation repeats these
-            block = Block(path, part.section, part.role, part.type, name, size, digest, cuttable, noise, lines)
+            block = Block(
+                path, part.section, part.role, part.type, name, size, digest, cuttable, noise, lines, part.call_id
+            )
             entry = block, encoded if len(encoded) <= _LARGEST_KEPT else b""
         self._newer[quick] = entry
         self._newer_bytes += len(entry[1]) + _ENTRY_OVERHEAD

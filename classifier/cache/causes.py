@@ -10,12 +10,15 @@ from classifier.cache.blocks import Fingerprinter
 from classifier.cache.changes import SECTIONS, Change, Divergence, diverge, first_change
 from classifier.cache.lineage import Link
 from classifier.cache.trace import Trace
-from classifier.durations import duration
 from classifier.tables import CacheRules
 from classifier.values import Section
+from classifier.wording import duration
 
+# A smaller loss than either of these is within what providers round off.
 MISS_TOKENS = 2000
 MISS_SHARE = 0.05
+NOTICEABLE_TOKENS = 1000  # beyond the error of estimating tokens from sizes
+_COMPACTED_SHARE = 0.5  # a summary leaves less than this share of the blocks
 _SETTLING_SECONDS = 2  # an immediate repeat is reported to miss for about this long
 
 
@@ -33,7 +36,7 @@ class Pair:
     def __init__(self, link: Link, after: Trace, rules: CacheRules, hasher: Fingerprinter) -> None:
         self.link, self.before, self.after, self.rules = link, link.previous, after, rules
         self._hasher = hasher
-        self.idle = after.started_at - (link.abandoned or link.previous).used_at
+        self.idle = after.started_at - (link.abandoned or link.previous).since.used_at
         self.expired = self.idle > self.before.ttl_seconds
 
     @cached_property
@@ -58,7 +61,7 @@ class Pair:
         if self.link.compacted or self.divergence is None or after.kind != before.kind:
             return self.link.compacted
         opens_anew = set(after.history[:1]).isdisjoint(before.history)  # a sliding window opens with an old message
-        return opens_anew and 2 * len(after.history) < len(before.history)
+        return opens_anew and len(after.history) < _COMPACTED_SHARE * len(before.history)
 
     def replaces_tail(self, split: Divergence) -> bool:
         if split.section != "messages" or self.after.turns > self.before.turns:
@@ -158,7 +161,7 @@ def _stuck_marker(pair: Pair) -> Iterator[Cause]:
         return
     lagging = min(after, before, key=lambda trace: trace.cached_blocks)
     reached = after.tokens_in(after.blocks[: lagging.cached_blocks])
-    if pair.shared_tokens - reached >= MISS_TOKENS / 2:
+    if pair.shared_tokens - reached >= NOTICEABLE_TOKENS:
         path = max(lagging.markers, key=lambda marker: marker.index).path
         whose = "the last marker" if lagging is after else "the previous request's last marker"
         yield Cause("breakpoint_stuck", f"{whose} stays at {path}, short of the history", path, readable=reached)

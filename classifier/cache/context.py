@@ -12,20 +12,20 @@ from classifier.cache.trace import Trace
 CUTTABLE, NOISE = "cuttable", "noise"
 
 
-class Fill(Struct, frozen=True):
+class ContextShare(Struct, frozen=True):
     part: str  # tools, system, user, assistant, tool_result, or one of the two above
     name: str | None  # the tool that gave a result
     read_tokens: int
     fresh_tokens: int
 
 
-def fill_of(trace: Trace, boundary: int) -> list[Fill]:
+def shares_of(trace: Trace, boundary: int) -> list[ContextShare]:
     """`boundary` is how many blocks the cache served."""
     if trace.usage is None or not trace.size or not trace.usage.prompt:
         return []
     scale = trace.usage.prompt / trace.size
     read, fresh = _sizes(trace.blocks[:boundary]), _sizes(trace.blocks[boundary:])
-    return [Fill(*key, round(read[key] * scale), round(fresh[key] * scale)) for key in read + fresh]
+    return [ContextShare(*key, round(read[key] * scale), round(fresh[key] * scale)) for key in read + fresh]
 
 
 def blocks_read(blocks: Sequence[Block], read_tokens: int, prompt_tokens: int) -> int:

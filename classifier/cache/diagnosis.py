@@ -3,10 +3,15 @@
 from msgspec import Struct
 
 from classifier.cache.blocks import Fingerprinter
-from classifier.cache.causes import CAUSES, MISS_SHARE, MISS_TOKENS, SUSPECTS, Cause, Pair
+from classifier.cache.causes import CAUSES, MISS_SHARE, MISS_TOKENS, NOTICEABLE_TOKENS, SUSPECTS, Cause, Pair
 from classifier.cache.changes import diverge, first_change
 from classifier.cache.trace import Trace
 from classifier.tables import CacheRules
+
+# A late change explains a loss only if at least this share of the lost tokens comes after it.
+_SHARE_AFTER_CHANGE = 0.25
+# Tokens up to a block are estimated from sizes, so a read must pass the estimate by this factor to be clearly past it.
+_ESTIMATE_MARGIN = 1.2
 
 # The providers' own reasons, and the causes of ours that say the same.
 _AGREEING = {
@@ -61,13 +66,13 @@ def _accounts_for(cause: Cause, pair: Pair, reusable: int, lost: int) -> bool:
     if cause.name not in ("history_changed", "rewound") or pair.divergence is None or pair.link.abandoned:
         return True
     spoils_entry = pair.after.needs_markers and len(pair.divergence.shared) < pair.before.cached_blocks
-    return spoils_entry or reusable - cause.readable >= lost / 4
+    return spoils_entry or reusable - cause.readable >= _SHARE_AFTER_CHANGE * lost
 
 
 def _is_refuted(cause: Cause, after: Trace, read: int) -> bool:
     """A read that got well past a cause shows that it did not decide. Other sessions may warm the head."""
     head = after.tokens_in(after.blocks[: after.head]) if after.blocks else read
-    return cause.name != "compacted" and read > 1.2 * max(cause.readable, head) + MISS_TOKENS / 2
+    return cause.name != "compacted" and read > _ESTIMATE_MARGIN * max(cause.readable, head) + NOTICEABLE_TOKENS
 
 
 def _last_resort(pair: Pair, provider_reason: str | None) -> Cause:
@@ -87,7 +92,7 @@ def cold_start(trace: Trace, last_of_its_kind: Trace | None, rules: CacheRules, 
     if usage is None or usage.read is None or usage.prompt - usage.read < max(MISS_TOKENS, MISS_SHARE * usage.prompt):
         return None
     alike = other and (other.model, other.agent_type) == (trace.model, trace.agent_type)
-    warm = other and 0 <= trace.started_at - other.used_at <= other.ttl_seconds
+    warm = other and 0 <= trace.started_at - other.since.used_at <= other.ttl_seconds
     obstacle = _obstacle_to_sharing(other, trace, rules, hasher) if other and alike and warm else None
     return Miss(obstacle or Cause("cold_start", "the first request of its conversation"), 0)
 

@@ -18,6 +18,7 @@ class NewBlock(Struct, frozen=True):
     name: str | None
     size: int
     digest: int
+    call_id: str | None = None
 
 
 class Layout(Struct, frozen=True):
@@ -33,18 +34,8 @@ def layout_of(base: Sequence[Block], blocks: Sequence[Block]) -> Layout:
     for position, block in enumerate(blocks[shared:], shared):
         index = positions.get((block.path, block.digest))
         if index is None:
-            added.append(
-                NewBlock(
-                    position,
-                    block.path,
-                    block.section,
-                    block.role,
-                    block.type,
-                    block.name,
-                    block.size,
-                    block.digest,
-                )
-            )
+            described = block.path, block.section, block.role, block.type, block.name
+            added.append(NewBlock(position, *described, block.size, block.digest, block.call_id))
         elif kept and kept[-1][1] == index:
             kept[-1] = kept[-1][0], index + 1
         else:
@@ -57,5 +48,6 @@ def rebuild(base: Sequence[Block], layout: Layout) -> list[Block]:
     for start, stop in layout.kept:
         blocks += base[start:stop]
     for new in layout.blocks:
-        blocks.insert(new.position, Block(new.path, new.section, new.role, new.type, new.name, new.size, new.digest))
+        block = Block(new.path, new.section, new.role, new.type, new.name, new.size, new.digest, call_id=new.call_id)
+        blocks.insert(new.position, block)
     return blocks

@@ -12,6 +12,11 @@ from classifier.cache.memory import Memory
 from classifier.cache.trace import Trace, common_prefix
 from classifier.vocabulary import FORKS, TURNS
 
+# A first message that was edited, say to stamp the time on it, keeps its size to within this share and these bytes.
+_EDITED_SIZE_SHARE, _EDITED_SIZE_BYTES = 0.05, 32
+# Two histories are one conversation when the later has this share of the earlier one's blocks.
+_MOSTLY_SHARED = 0.5
+
 
 class Link(Struct, frozen=True):
     previous: Trace
@@ -45,7 +50,7 @@ class Lineage:
             return Link(named) if named else None
         if named and not (named.thread == trace.thread and _may_follow(named, trace)):
             named = None
-        best = named if named and not named.continued else self._best_match(trace, named)
+        best = named if named and not named.since.continued else self._best_match(trace, named)
         if best and best.kind == "prewarm" and trace.kind != "prewarm":  # a resumed conversation opens with one too
             best = self._best_match(trace, None) or best
         end = self._end_of(best) if best else self._end_of_thread(trace)
@@ -62,10 +67,10 @@ class Lineage:
         if link:
             changed.append(link.previous)
             if link.previous.kind in (trace.kind, "prewarm"):
-                link.previous.continued = True
+                link.previous.since.continued = True
                 self.memory.retire(link.previous)
         if trace.kind == "compaction" and (end := self._end_of(link.previous) if link else self._end_of_thread(trace)):
-            end.compacted = True
+            end.since.compacted = True
             changed.append(end)
         self.memory.add(trace)
         return changed
@@ -124,23 +129,23 @@ def _extends(earlier: Trace, trace: Trace) -> bool:
 
 def _was_compacted(end: Trace, trace: Trace) -> bool:
     has_new_summary = trace.summary is not None and trace.summary not in end.digests
-    return (end.compacted or has_new_summary) and not _extends(end, trace)
+    return (end.since.compacted or has_new_summary) and not _extends(end, trace)
 
 
 def _match(earlier: Trace, its_end: Trace, trace: Trace, mine: set[int]) -> _Match | None:
     history = earlier.history
     shared = sum(map(mine.__contains__, history))
     extends = earlier.turns <= trace.turns and _extends(earlier, trace)
-    warm = trace.started_at - its_end.used_at <= its_end.ttl_seconds
+    warm = trace.started_at - its_end.since.used_at <= its_end.ttl_seconds
     if not _is_related(earlier, trace, mine, shared, extends, warm):
         return None
-    continues = earlier.turns < trace.turns or (extends and not earlier.continued)
+    continues = earlier.turns < trace.turns or (extends and not earlier.since.continued)
     return _Match(
         continues,
         earlier.thread == trace.thread,
         earlier.run_id == trace.run_id,
         warm,
-        awaited=extends and earlier.turns + 1 == trace.turns and not earlier.continued,
+        awaited=extends and earlier.turns + 1 == trace.turns and not earlier.since.continued,
         shared=shared,
         spare=shared - len(history),
         same_setup=_same_setup(earlier, trace),
@@ -154,14 +159,19 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     known_thread = same_thread and trace.thread is not None
     if trace.turns == 0:  # a repeat or a growing single message; otherwise a new conversation
         return (
-            extends and same_thread and not earlier.continued and (warm or known_thread or _same_setup(earlier, trace))
+            extends
+            and same_thread
+            and not earlier.since.continued
+            and (warm or known_thread or _same_setup(earlier, trace))
         )
     if earlier.turns >= trace.turns and not (warm or known_thread or earlier.history == trace.history):
         return False
     if extends:
         return True
     if earlier.turns == 0:
-        return trace.turns == 1 and same_thread and not earlier.continued and _same_opening(earlier, trace, shared)
+        return (
+            trace.turns == 1 and same_thread and not earlier.since.continued and _same_opening(earlier, trace, shared)
+        )
     if known_thread:
         return shared > 0
     replies = [
@@ -170,7 +180,7 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     if not replies:
         return False
     same_start = common_prefix(earlier.history, trace.history) > replies[0] - earlier.head
-    return same_start or 2 * shared >= len(earlier.history) or earlier.digests[-1] in mine
+    return same_start or shared >= _MOSTLY_SHARED * len(earlier.history) or earlier.digests[-1] in mine
 
 
 def _same_setup(first: Trace, second: Trace) -> bool:
@@ -184,11 +194,11 @@ def _same_head(first: Trace, second: Trace) -> bool:
 
 def _same_opening(first: Trace, second: Trace, shared: int) -> bool:
     """Whether a second turn opens with an edited copy of a first one."""
-    if 2 * shared >= len(first.history) > 0:
+    if first.history and shared >= _MOSTLY_SHARED * len(first.history):
         return True
     reply = next(index for index, block in enumerate(second.blocks) if block.role == "assistant")
     sizes = [sum(block.size for block in it) for it in (first.blocks[first.head :], second.blocks[second.head : reply])]
-    return _same_head(first, second) and max(sizes) <= 1.05 * min(sizes) + 32
+    return _same_head(first, second) and max(sizes) - min(sizes) <= _EDITED_SIZE_SHARE * min(sizes) + _EDITED_SIZE_BYTES
 
 
 def _belongs_after(end: Trace, trace: Trace) -> bool:

@@ -65,7 +65,7 @@ def reuse_of(trace: Trace, pair: Pair | None, miss: Miss | None, prefixes: Share
     if pair:
         before = pair.before
         reuse.tokens = read
-        reuse.idle_seconds = max(0, pair.idle + before.used_at - before.needed_at)
+        reuse.idle_seconds = max(0, pair.idle + before.since.used_at - before.since.needed_at)
         reuse.kept_warm = not pair.expired and reuse.idle_seconds > ttl
         if pair.expired and (miss is None or miss.is_only("ttl_expired", "history_changed", "rewound")):
             reuse.tokens = max(read, min(_longest_entry(pair), trace.usage.cached))

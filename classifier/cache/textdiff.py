@@ -23,8 +23,12 @@ def text_diff(old: Any, new: Any) -> list[str]:
 
 
 def _lines(content: Any) -> list[str]:
-    fields = () if content is None else text_fields(content)
-    return [line for field, text in fields for line in [f"{field}:"] * bool(field) + text.splitlines(keepends=True)]
+    lines = []
+    for field, text in () if content is None else text_fields(content):
+        if field:
+            lines.append(f"{field}:")
+        lines += text.splitlines(keepends=True)
+    return lines
 
 
 def _shown(lines: list[str]) -> Iterator[str]:
@@ -35,7 +39,8 @@ def _shown(lines: list[str]) -> Iterator[str]:
         if sign == "@":
             yield "@ ⋯"
             continue
-        if sign != " " and len(text) > _SHOWN_CHARS and text in (removed, added):
-            text = "…" * bool(start) + text[start:]
-        text = text[:_SHOWN_CHARS] + "…" * (len(text) > _SHOWN_CHARS)
+        if start and sign != " " and len(text) > _SHOWN_CHARS and text in (removed, added):
+            text = f"…{text[start:]}"
+        if len(text) > _SHOWN_CHARS:
+            text = f"{text[:_SHOWN_CHARS]}…"
         yield f"{sign} {text.rstrip() if sign == ' ' else text.translate(_VISIBLE)}"

@@ -15,7 +15,22 @@ from classifier.tables import CacheRules
 from classifier.values import TTL_SECONDS, Marker, Usage
 
 
-class Trace(Struct, kw_only=True, eq=False, omit_defaults=True):
+class Place(Struct, frozen=True):
+    user_prompt_id: str | None = None
+    agent_id: str | None = None
+    parent_request_id: str | None = None
+
+
+class Since(Struct):
+    """What later calls have done to a call. It is the only part of a trace that changes."""
+
+    used_at: float  # when its cache entry was last written or read
+    needed_at: float  # the same, leaving out our own keep-warm pings
+    continued: bool = False
+    compacted: bool = False
+
+
+class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
     id: str
     harness: str
     kind: str
@@ -28,12 +43,11 @@ class Trace(Struct, kw_only=True, eq=False, omit_defaults=True):
     thread: str | None = None  # the session and agent ids that the client sent
     agent_type: str | None = None
     run_id: str | None = None
+    place: Place = Place()
 
     started_at: float
     first_byte_at: float
     ended_at: float
-    used_at: float  # when its cache entry was last written or read
-    needed_at: float  # the same, leaving out our own keep-warm pings
     ttl_seconds: int
     usage: Usage | None = None  # of the prompt as sent
     inflated: bool = False
@@ -59,8 +73,7 @@ class Trace(Struct, kw_only=True, eq=False, omit_defaults=True):
     field_order: str = ""
     betas: tuple[str, ...] = ()
 
-    continued: bool = False
-    compacted: bool = False
+    since: Since
 
     @property
     def history(self) -> tuple[int, ...]:
@@ -92,7 +105,7 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         kind=identity.kind,
         provider=call.provider,
         model=call.model,
-        requested_model=request.model,
+        requested_model=call.requested_model,
         response_id=call.reply.id,
         thread=identity.session and f"{identity.session}/{identity.agent or ''}",
         agent_type=identity.agent_type,
@@ -100,8 +113,7 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         started_at=exchange.started_at,
         first_byte_at=exchange.first_byte_at or exchange.ended_at,
         ended_at=exchange.ended_at,
-        used_at=exchange.started_at,
-        needed_at=exchange.started_at,
+        since=Since(exchange.started_at, exchange.started_at),
         ttl_seconds=_lifetime(call, rules),
         usage=call.reply.opening,
         inflated=call.reply.inflated,
@@ -117,38 +129,38 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         field_order=",".join(field for field in request.body if field in ("tools", "system", "messages")),
         betas=headers.betas(sent),
     )
-    if len(request.parts) > MAX_PARTS or (
-        request.delta and (parent is None or (parent.has_gaps and not parent.blocks))
-    ):
-        trace.has_gaps = request.delta
-        return trace
-    trace.blocks = hasher.blocks(request.parts)
-    if identity.summary_at is not None:
-        trace.summary = trace.blocks[identity.summary_at].digest
+    is_orphan_delta = request.delta and (parent is None or (parent.has_gaps and not parent.blocks))
+    if len(request.parts) > MAX_PARTS or is_orphan_delta:
+        return replace(trace, has_gaps=request.delta)
+    blocks = hasher.blocks(request.parts)
+    summary = None if identity.summary_at is None else blocks[identity.summary_at].digest
     if request.delta and parent:
-        _extend(trace, parent, call)
-    if not trace.has_gaps:
-        trace.turns = [role for role, _ in groupby(block.role for block in trace.blocks)].count("assistant")
-    trace.digests = tuple([block.digest for block in trace.blocks])
-    trace.head = next((i for i, block in enumerate(trace.blocks) if block.section == "messages"), len(trace.blocks))
-    trace.size = sum([block.size for block in trace.blocks])
-    return trace
+        trace = _after_held_history(trace, blocks, parent)
+        blocks = trace.blocks
+    return replace(
+        trace,
+        blocks=blocks,
+        summary=summary,
+        turns=trace.turns
+        if trace.has_gaps
+        else [role for role, _ in groupby(it.role for it in blocks)].count("assistant"),
+        digests=tuple([block.digest for block in blocks]),
+        head=next((index for index, block in enumerate(blocks) if block.section == "messages"), len(blocks)),
+        size=sum([block.size for block in blocks]),
+    )
 
 
-def _extend(trace: Trace, parent: Trace, call: Call) -> None:
+def _after_held_history(trace: Trace, sent: tuple[Block, ...], parent: Trace) -> Trace:
     """Puts the history that the provider holds in front of a delta's own blocks."""
-    own = [
-        replace(block, name=block.name or parent.calls.get(part.call_id or ""))
-        for block, part in zip(trace.blocks, call.request.parts, strict=True)
-    ]
+    own = [replace(block, name=block.name or parent.calls.get(block.call_id or "")) for block in sent]
     messages = [block for block in own if block.section == "messages"]
     own_head = own[: len(own) - len(messages)]
-    head = own_head or parent.blocks[: parent.head]
-    trace.blocks = (*head, *parent.blocks[parent.head :], *messages)
-    shift = len(trace.blocks) - len(own)
-    trace.markers = tuple(replace(it, index=it.index + shift * (it.index >= len(own_head))) for it in trace.markers)
-    trace.turns = parent.turns + (parent.kind != "prewarm")
-    trace.has_gaps = parent.has_gaps or parent.kind != "prewarm"  # a prewarm has no reply
+    blocks = (*(own_head or parent.blocks[: parent.head]), *parent.blocks[parent.head :], *messages)
+    shift = len(blocks) - len(own)
+    markers = (it if it.index < len(own_head) else replace(it, index=it.index + shift) for it in trace.markers)
+    has_reply = parent.kind != "prewarm"
+    turns = parent.turns + 1 if has_reply else parent.turns
+    return replace(trace, blocks=blocks, markers=tuple(markers), turns=turns, has_gaps=parent.has_gaps or has_reply)
 
 
 def _lifetime(call: Call, rules: CacheRules) -> int:

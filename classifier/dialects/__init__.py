@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from classifier.dialects import anthropic, chat, converse, gemini, invoke, responses
-from classifier.loose import model_name
+from classifier.json_values import model_name
 from classifier.values import Json, Reply, Request
 from classifier.vocabulary import Kind
 

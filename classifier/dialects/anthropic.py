@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
 from classifier.dialects.openai_usage import reported_cost
-from classifier.loose import count, items, name, obj, text
+from classifier.json_values import as_json, count, items, name, obj, text
 from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Setting, Usage
 
 _ROLE = role_reader(assistant="assistant", system="system")
@@ -149,7 +149,7 @@ def _outputs(block: Json) -> Iterator[Output]:
     elif "partial_json" in block:
         yield Output("tool_use", text(block["partial_json"]))
     elif _TYPES.get(text(block.get("type"))) == "tool_use":
-        yield Output("tool_use", str(block.get("input") or ""), name(block.get("name")), name(block.get("id")))
+        yield Output("tool_use", as_json(block.get("input")), name(block.get("name")), name(block.get("id")))
 
 
 def read_usage(reported: Json) -> Usage:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from classifier.loose import obj, without
+from classifier.json_values import obj, without
 from classifier.values import TTL_SECONDS, Json, Marker, Part, PartType, Request, Role, Section, Setting
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
 from classifier.dialects.openai_usage import EXPLICIT_MARKER, bill, cache_options
 from classifier.framing import END_OF_STREAM
-from classifier.loose import items, name, obj, text
+from classifier.json_values import items, name, obj, text
 from classifier.values import Json, Output, PartType, Reply, Request, Section
 
 _ROLE = role_reader(assistant="assistant", system="system", developer="system")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
-from classifier.loose import count, items, name, obj, text
+from classifier.json_values import as_json, count, items, name, obj, text
 from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Usage
 
 _ROLE = role_reader(assistant="assistant")
@@ -70,7 +70,7 @@ def _outputs(block: Json) -> Iterator[Output]:
     elif thought := obj(block.get("reasoningContent")):
         yield Output("thinking", text((obj(thought.get("reasoningText")) or thought).get("text")))
     elif call := obj(block.get("toolUse")):
-        yield Output("tool_use", str(call.get("input", "")), name(call.get("name")), name(call.get("toolUseId")))
+        yield Output("tool_use", as_json(call.get("input")), name(call.get("name")), name(call.get("toolUseId")))
 
 
 def _bill(reply: Reply, reported: Json) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
-from classifier.loose import count, items, name, obj, text
+from classifier.json_values import as_json, count, items, name, obj, text
 from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Setting, Usage
 
 _ROLE = role_reader(model="assistant")
@@ -71,7 +71,7 @@ def read_reply(events: Iterable[Json]) -> Reply:
 def _outputs(content: Json) -> Iterator[Output]:
     for part in map(obj, items(content.get("parts"))):
         if call := obj(part.get("functionCall")):
-            yield Output("tool_use", str(call.get("args", "")), name(call.get("name")), name(call.get("id")))
+            yield Output("tool_use", as_json(call.get("args")), name(call.get("name")), name(call.get("id")))
         else:
             yield Output("thinking" if part.get("thought") else "text", text(part.get("text")))
 

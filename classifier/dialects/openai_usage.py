@@ -1,6 +1,6 @@
 """What Chat Completions and Responses share: a prompt count that includes the cache, and cache options."""
 
-from classifier.loose import amount, count, name, obj
+from classifier.json_values import amount, count, name, obj
 from classifier.values import TTL_SECONDS, Charge, Json, Reply, Usage
 
 EXPLICIT_MARKER = "prompt_cache_breakpoint"

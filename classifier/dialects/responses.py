@@ -5,7 +5,7 @@ from typing import Any
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
 from classifier.dialects.openai_usage import EXPLICIT_MARKER, bill, cache_options
-from classifier.loose import count, items, name, obj, text, without
+from classifier.json_values import count, items, name, obj, text, without
 from classifier.values import Json, Output, PartType, Reply, Request, Section
 
 TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done", "error")

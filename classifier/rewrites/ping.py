@@ -1,6 +1,6 @@
 """The cheapest request that reads, and so renews, the cache entry of another."""
 
-from classifier.loose import count, obj, without
+from classifier.json_values import count, obj, without
 from classifier.values import Json, Request
 
 PING_AT = 0.9  # of the TTL

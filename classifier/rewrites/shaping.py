@@ -1,15 +1,15 @@
-"""Makes a prompt smaller in ways that give the same bytes on every turn, so that its cache holds."""
+"""The shaping levers: make a prompt smaller in ways that give the same bytes on every turn, so that its cache holds."""
 
 from collections.abc import Callable
 
 import msgspec
 from pydantic import Field
 
-from classifier.loose import obj
-from classifier.rewrites.paths import locate
-from classifier.rewrites.trimming import cut, map_texts, strip_noise
+from classifier.json_values import obj
+from classifier.rewrites.editing import Steps, steps_of, value_at, with_values
+from classifier.rewrites.trimming import map_texts
 from classifier.tables import Entry
-from classifier.values import Request
+from classifier.values import Json, Request
 
 
 class Shaping(Entry):
@@ -22,44 +22,40 @@ class Shaping(Entry):
         return bool(self.drop_tools or self.cut_results or self.strip_noise)
 
 
-def apply_shape(request: Request, shape: Shaping) -> list[str]:
-    """Edits `request.body` in place, and names the levers that changed it."""
-    levers = {
-        "drop_tools": _drop_tools(request, shape.drop_tools),
-        "strip_noise": shape.strip_noise and _trim_results(request, strip_noise),
-        "cut_results": (limit := shape.cut_results) and _trim_results(request, lambda text: cut(text, limit)),
-    }
-    return [lever for lever, applied in levers.items() if applied]
-
-
-def _trim_results(request: Request, change: Callable[[str], str]) -> bool:
-    changed = False
+def with_trimmed_results(request: Request, trim: Callable[[str], str]) -> Json:
+    edits: dict[Steps, Json] = {}
     for part in request.parts:
         if part.type == "tool_result":
-            holder, place = locate(request.body, part.path)
-            trimmed = map_texts(holder[place], change)
-            changed |= trimmed != holder[place]
-            holder[place] = trimmed
-    return changed
+            result = value_at(request.body, steps := steps_of(part.path))
+            if (trimmed := map_texts(result, trim)) != result:
+                edits[steps] = trimmed
+    return with_values(request.body, edits)
 
 
-def _drop_tools(request: Request, names: tuple[str, ...]) -> bool:
+def without_tools(request: Request, names: tuple[str, ...]) -> Json:
     choice = request.settings.get("tool_choice")
     forced = msgspec.json.encode(choice.value if choice else None)
-    dropped = False
+    body = request.body
     for part in reversed(request.parts):  # from the end, so that the paths before it stay true
-        if part.type != "tool" or part.name not in names or msgspec.json.encode(part.name) in forced:
-            continue
-        tools, place = locate(request.body, part.path)
-        others = [
-            it
-            for it in tools
-            if it is not tools[place] and not obj(it).get("defer_loading") and "cachePoint" not in obj(it)
-        ]
-        if not others:  # the APIs refuse an empty list
-            continue
-        marker = obj(tools.pop(place)).get("cache_control")
-        if marker and (heir := next((it for it in reversed(tools[:place]) if it in others), None)):
-            heir.setdefault("cache_control", marker)
-        dropped = True
-    return dropped
+        if part.type == "tool" and part.name in names and msgspec.json.encode(part.name) not in forced:
+            *list_steps, index = steps_of(part.path)
+            tools = value_at(body, tuple(list_steps))
+            if (remaining := _without(tools, int(index))) is not tools:
+                body = with_values(body, {tuple(list_steps): remaining})
+    return body
+
+
+def _without(tools: list[Json], index: int) -> list[Json]:
+    """The tool before it inherits its marker. The last one stays, since the APIs refuse an empty list."""
+    others = [
+        at
+        for at, it in enumerate(map(obj, tools))
+        if at != index and not (it.get("defer_loading") or "cachePoint" in it)
+    ]
+    if not others:
+        return tools
+    remaining, marker = tools[:index] + tools[index + 1 :], obj(tools[index]).get("cache_control")
+    if marker and others[0] < index:
+        heir = max(at for at in others if at < index)
+        remaining[heir] = {"cache_control": marker} | obj(tools[heir])
+    return remaining

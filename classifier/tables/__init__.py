@@ -43,6 +43,8 @@ class Harness(Entry):
     session: tuple[Signal, ...] = ()
     agent: tuple[Signal, ...] = ()
     agent_type: tuple[Signal, ...] = ()
+    user_prompt: tuple[Signal, ...] = ()
+    notice: re.Pattern[str] | None = None  # how a message opens that it writes in the user's name
     summary: re.Pattern[str] | None = None  # how its history opens after a compaction
     folder: re.Pattern[str] | None = None  # its group is the working folder, as the opening prompt names it
     pings: bool = False  # it can keep its own cache warm

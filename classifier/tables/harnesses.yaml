@@ -32,6 +32,10 @@
   session: [body.client_metadata.session_id, header.session-id, header.session_id, body.prompt_cache_key]
   agent: [body.client_metadata.thread_id, header.thread-id]
   agent_type: [header.x-openai-subagent, body.client_metadata.x-codex-turn-metadata.subagent_kind]
+  user_prompt:
+    - body.client_metadata.x-codex-turn-metadata.root_turn_id
+    - header.x-codex-turn-metadata.root_turn_id
+    - body.client_metadata.x-codex-turn-metadata.turn_id
   folder: ^<environment_context>\s*<cwd>(.+?)</cwd>
 
 - name: gemini-cli
@@ -80,6 +84,8 @@
   session: [header.x-claude-code-session-id, body.metadata.user_id.session_id]
   agent: [header.x-claude-code-agent-id]
   agent_type: [header.x-claude-code-agent-type]
+  user_prompt: [header.x-claude-code-prompt-id]
+  notice: ^\s*(<system-reminder>\s*)?(\[SYSTEM NOTIFICATION|<task-notification>)
   summary: (?s)^.{0,200}This session is being continued from a previous
   folder: "(?m)^ - Primary working directory: (.+)$"
 

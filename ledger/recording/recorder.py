@@ -17,13 +17,13 @@ from classifier.sockets import SocketEvent, Sockets
 from classifier.values import Exchange, Labels
 from ledger.config import Config
 from ledger.prices import Pricer
-from ledger.recording.board import Board
 from ledger.recording.faults import Faults
 from ledger.recording.projects import project_and_branch
-from ledger.recording.rows import row_of
+from ledger.recording.rows import NewRow, row_of
+from ledger.recording.running_totals import RunningTotals
 from ledger.recording.traces import SavedTraces
 from ledger.row import Row, row_id
-from ledger.storage import shelf
+from ledger.storage import state
 from ledger.storage.inbox import Inbox
 from ledger.storage.paths import hash_key
 from ledger.storage.payloads import PayloadRing
@@ -37,8 +37,9 @@ class Recorder:
         self.inbox = Inbox(ledger)
         self._ledger, self._labels, self._payloads = ledger, labels, payloads
         self._tables, self._pricer = config.tables(), Pricer(config.prices)
-        self._state_file = shelf.state_file(ledger)
+        self._state_file = state.state_file(ledger)
         self._sockets = Sockets()
+        self._uncounted: list[Row] = []
         self._session_labels: OrderedDict[str, Labels] = OrderedDict()
         self._open_state()
 
@@ -51,12 +52,12 @@ class Recorder:
         self._use_state(sqlite3.connect(":memory:", check_same_thread=False))
         with self.faults.survive("open its working state"):
             key = hash_key(self._ledger)
-            self._use_state(shelf.connect(self._ledger))
+            self._use_state(state.connect(self._ledger))
             self._has_state_file = True
         self._analyst = Analyst(self._tables, key)
 
     def _use_state(self, db: sqlite3.Connection) -> None:
-        self._traces, self._board, self._ring, self._state = SavedTraces(db), Board(db), PayloadRing(db), db
+        self._traces, self._totals, self._ring, self._state = SavedTraces(db), RunningTotals(db), PayloadRing(db), db
 
     def record(self, message: Exchange | SocketEvent) -> Iterator[Row]:
         """Each row is in the inbox by the time it is yielded."""
@@ -68,14 +69,16 @@ class Recorder:
                 with self.faults.survive("write a row"):
                     self.inbox.append(msgspec.json.encode(row) + b"\n")
                 row.prompt = None
-                self._board.add(row)
+                if row.uncached_tokens is not None:
+                    self._uncounted.append(row)
                 yield row
 
     def save(self) -> None:
         with self.faults.survive("write a row"):
             self.inbox.flush()
         with self.faults.survive("save its working state"):
-            self._board.save()
+            rows, self._uncounted = self._uncounted, []
+            self._totals.add(rows)
         with self.faults.survive("save its working state"):
             self._traces.save()
 
@@ -83,7 +86,7 @@ class Recorder:
         self.save()
         self._state.close()
 
-    def _salvage(self, exchange: Exchange) -> Row | None:
+    def _salvage(self, exchange: Exchange) -> NewRow | None:
         """If a body trips us up, the call still gets a row from what is left."""
         without_request = replace(exchange, request_body=b"", dropped="the analysis failed")
         for attempt in (exchange, without_request, replace(without_request, response_body=b"")):
@@ -91,7 +94,7 @@ class Recorder:
                 return self._row(attempt)
         return None
 
-    def _row(self, exchange: Exchange) -> Row | None:
+    def _row(self, exchange: Exchange) -> NewRow | None:
         call = read_call(exchange, self._tables)
         if call is None:
             return None

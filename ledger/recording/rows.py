@@ -1,21 +1,47 @@
-"""Builds the row for a call that crossed the wire."""
+"""Builds a call's rows of `requests` and of `prompts`."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
 
 from classifier import headers
 from classifier.cache.analyst import Analysis
 from classifier.cache.blocks import MAX_PARTS
-from classifier.cache.context import blocks_read, fill_of
-from classifier.cache.layout import layout_of
+from classifier.cache.context import ContextShare, blocks_read, shares_of
+from classifier.cache.diagnosis import provider_agrees
+from classifier.cache.layout import NewBlock, layout_of
 from classifier.call import Call
-from classifier.values import Labels
-from ledger.row import Breakpoint, Marked, Prompt, Row, new_row
+from classifier.values import Labels, Reply, Usage
+from ledger.row import Pass, Row
 
 _MAX_MARKERS = 100
 
 
-def row_of(call: Call, analysis: Analysis, labels: Labels) -> Row:
+class Prompt(Struct, kw_only=True):
+    request_id: str
+    conversation_id: str
+    account: str
+    cache_key: str | None
+    base_id: str | None
+    kept: list[tuple[int, int]]
+    blocks: list[NewBlock]
+    blocks_read: int
+    marked: list[dict[str, int | str]]  # the `block` and the `ttl` of each marker
+    fill: list[ContextShare]
+    tools_called: list[str]
+
+
+class NewRow(Row):
+    """A line of the inbox."""
+
+    prompt: Prompt | None = None
+
+
+def row_of(call: Call, analysis: Analysis, labels: Labels) -> NewRow:
     exchange, trace, rewrite = call.exchange, analysis.trace, call.exchange.rewrite
     row = new_row(analysis, call.reply)
     row.flow_id, row.source, row.rule = exchange.flow_id, exchange.source, call.identity.rule
+    row.host, row.requested_model = exchange.host, call.requested_model
     row.status, row.outcome, row.unread = exchange.status, call.outcome, call.unread
     row.project, row.git_branch = labels.project, labels.git_branch
     row.tag, row.run_id = labels.tag, labels.run_id
@@ -31,7 +57,7 @@ def row_of(call: Call, analysis: Analysis, labels: Labels) -> Row:
         row.unread = f"request: more than {MAX_PARTS:,} blocks"
     if call.request.body:
         markers = call.request.markers if rewrite.original_markers is None else rewrite.original_markers
-        row.markers = [Breakpoint(marker.path, marker.ttl) for marker in markers[:_MAX_MARKERS]]
+        row.markers = list(markers[:_MAX_MARKERS])
         row.breakpoints, row.breakpoints_1h = len(markers), sum(marker.ttl == "1h" for marker in markers)
     row.prompt = _prompt(call, analysis)
     return row
@@ -55,7 +81,68 @@ def _prompt(call: Call, analysis: Analysis) -> Prompt:
         kept=layout.kept,
         blocks=layout.blocks,
         blocks_read=read,
-        marked=[Marked(marker.index, marker.ttl) for marker in trace.markers[:_MAX_MARKERS]],
-        fill=fill_of(trace, read),
-        tools_called=sorted({output.name for output in call.reply.outputs if output.name}),
+        marked=[{"block": marker.index, "ttl": marker.ttl} for marker in trace.markers[:_MAX_MARKERS]],
+        fill=shares_of(trace, read),
+        tools_called=sorted(set(call.reply.tool_names)),
     )
+
+
+def new_row(analysis: Analysis, reply: Reply) -> NewRow:
+    """The columns that every source of calls can fill."""
+    trace, reuse = analysis.trace, analysis.reuse
+    row = NewRow(
+        id=trace.id,
+        started_at=datetime.fromtimestamp(trace.started_at, UTC).replace(tzinfo=None),
+        session_id=trace.session_id,
+        conversation_id=trace.conversation_id,
+        previous_id=analysis.previous.id if analysis.previous else None,
+        harness=trace.harness,
+        provider=trace.provider,
+        model=trace.model,
+        kind=trace.kind,
+        agent_type=trace.agent_type,
+        user_prompt_id=trace.place.user_prompt_id,
+        agent_id=trace.place.agent_id,
+        parent_request_id=trace.place.parent_request_id,
+        renewed_entry=analysis.renewed_entry if analysis.previous else None,
+        response_id=reply.id,
+        ttl_seconds=trace.ttl_seconds,
+        provider_miss_reason=reply.diagnosis,
+        provider_agrees=provider_agrees(reply.diagnosis, analysis.miss),
+        prefix_change=analysis.prefix_change,
+        dropped_features=", ".join(analysis.dropped_features) or None,
+        reusable_tokens=reuse.tokens,
+        idle_seconds=reuse.idle_seconds and round(reuse.idle_seconds, 3),
+        kept_warm=reuse.kept_warm,
+        shared_tokens=reuse.shared_tokens,
+        shared_idle_seconds=reuse.shared_idle_seconds and round(reuse.shared_idle_seconds, 3),
+        shared_with=reuse.shared_with,
+    )
+    if miss := analysis.miss:
+        row.miss_cause = miss.cause.name
+        row.miss_location = miss.cause.location
+        row.miss_detail = miss.cause.detail
+        row.miss_sort = miss.cause.sort
+        row.miss_also = ", ".join(miss.also) or None
+        row.lost_tokens = miss.lost_tokens
+    if usage := reply.usage:
+        _add_usage(row, usage, reply)
+    return row
+
+
+def _add_usage(row: Row, usage: Usage, reply: Reply) -> None:
+    row.uncached_tokens = usage.uncached
+    row.cache_read_tokens = usage.read
+    row.cache_write_tokens = usage.write
+    row.cache_write_1h_tokens = usage.write_1h
+    row.cache_write_12h_tokens = usage.write_12h
+    row.output_tokens = usage.output
+    row.reasoning_tokens = usage.reasoning
+    row.web_searches = reply.web_searches
+    row.file_searches = reply.file_searches
+    row.price_context = ",".join(f"{key}={value}" for key, value in reply.price_context.items()) or None
+    if reply.free or reply.cost_usd is not None:
+        row.cost_usd, row.cost_source = reply.cost_usd or 0.0, "provider"
+    if len(reply.charges) > 1:
+        usages = ((it.model, it.usage) for it in reply.charges)
+        row.passes = [Pass(model, it.uncached, it.read or 0, it.write, it.write_1h, it.output) for model, it in usages]

@@ -10,21 +10,20 @@ import msgspec
 
 from classifier.cache.trace import Trace
 from classifier.vocabulary import TURNS
-from ledger.storage.shelf import Shelf
+from ledger.storage.state import StateTable
 
 MAX_BYTES = 6 * 2**20
 
 _LOOK_SECONDS = 1  # others save no more often than this
-_DECODER = msgspec.msgpack.Decoder(Trace)
 
 
-def trace_shelf(db: sqlite3.Connection) -> Shelf:
-    return Shelf(db, "traces", MAX_BYTES)
+def trace_table(db: sqlite3.Connection) -> StateTable:
+    return StateTable(db, "traces", MAX_BYTES)
 
 
 class SavedTraces:
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._shelf = trace_shelf(db)
+        self._table = trace_table(db)
         self._unsaved: dict[str, Trace] = {}
         self._looked_at = -math.inf
 
@@ -32,9 +31,10 @@ class SavedTraces:
         if time.monotonic() - self._looked_at < _LOOK_SECONDS:
             return
         self._looked_at = time.monotonic()
-        for value in self._shelf.news():
+        for value in self._table.news():
             with suppress(msgspec.DecodeError):  # another release may have written it
-                yield _DECODER.decode(value)
+                fields = msgspec.msgpack.decode(value)
+                yield msgspec.convert({"since": fields} | fields, Trace)  # version 1 kept those beside the rest
 
     def note(self, changed: list[Trace]) -> None:
         for trace in changed:
@@ -44,4 +44,4 @@ class SavedTraces:
     def save(self) -> None:
         traces, self._unsaved = sorted(self._unsaved.values(), key=lambda it: it.started_at), {}
         if traces:
-            self._shelf.put({it.id: None if it.continued else msgspec.msgpack.encode(it) for it in traces})
+            self._table.put({it.id: None if it.since.continued else msgspec.msgpack.encode(it) for it in traces})

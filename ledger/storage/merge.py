@@ -20,6 +20,14 @@ SAME_CALL = (
        AND weak.session_id = strong.session_id AND weak.uncached_tokens = strong.uncached_tokens
        AND weak.cache_read_tokens = strong.cache_read_tokens AND weak.output_tokens = strong.output_tokens""",
 )
+# A subagent's transcript does not name its parent, and the parent's may be read before or after it.
+_LINK_SUBAGENTS = """
+    UPDATE requests SET parent_request_id = parent.id,
+                        user_prompt_id = coalesce(requests.user_prompt_id, parent.user_prompt_id)
+    FROM (SELECT agent, arg_min(id, started_at) AS id, arg_min(user_prompt_id, started_at) AS user_prompt_id
+          FROM (SELECT *, unnest(started_agents) AS agent FROM requests WHERE started_agents IS NOT NULL)
+          GROUP BY agent) parent
+    WHERE agent_id = agent AND parent_request_id IS NULL"""
 
 
 def batches(files: list[Path]) -> Iterator[list[Path]]:
@@ -73,9 +81,10 @@ def merge_incoming(db: DuckDBPyConnection) -> int:
     if is_indirect:
         _drop_weaker(db, "incoming", known)
         _drop_weaker(db, "incoming", "incoming")
-        db.execute(  # a transcript that was read while a reply was still arriving
+        db.execute(  # a transcript that was read while a reply or a subagent was under way
             """DELETE FROM requests old USING incoming new WHERE old.id = new.id
-               AND old.source = 'transcript' AND new.output_tokens > old.output_tokens"""
+               AND old.source = 'transcript' AND (new.output_tokens, length(coalesce(new.started_agents, [])))
+                   > (old.output_tokens, length(coalesce(old.started_agents, [])))"""
         )
     if db.execute(overlaps).fetchall():
         db.execute(f"DELETE FROM incoming WHERE id IN (SELECT id FROM {known})")
@@ -84,9 +93,11 @@ def merge_incoming(db: DuckDBPyConnection) -> int:
         db.execute("DELETE FROM prompts WHERE request_id IN (SELECT id FROM incoming WHERE prompt IS NOT NULL)")
     db.execute(
         """INSERT INTO requests BY NAME SELECT * EXCLUDE (prompt) FROM incoming;
-           INSERT INTO prompts BY NAME SELECT unnest(prompt) FROM incoming WHERE prompt IS NOT NULL;
-           COMMIT; DROP TABLE incoming"""
+           INSERT INTO prompts BY NAME SELECT unnest(prompt) FROM incoming WHERE prompt IS NOT NULL"""
     )
+    if is_indirect:
+        db.execute(_LINK_SUBAGENTS)
+    db.execute("COMMIT; DROP TABLE incoming")
     return int(torn)
 
 

@@ -40,16 +40,6 @@ def make_private(folder: Path) -> Path:
     return folder
 
 
-@contextmanager
-def private_files() -> Iterator[None]:
-    """For libraries that create files themselves."""
-    usual = os.umask(0o077)
-    try:
-        yield
-    finally:
-        os.umask(usual)
-
-
 def write_private(path: Path, content: bytes) -> None:
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content)

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from classifier.dialects.anthropic import bill, read_diagnosis
-from classifier.loose import model_name, name, obj
+from classifier.json_values import model_name, name, obj
 from classifier.values import Json, Reply
-from ledger.transfer.logged import Logged, check_counts
+from ledger.transfer.transcript_rows import LoggedCall, check_counts
 
 _LONGEST_CALL = 900  # seconds
 
@@ -27,11 +27,16 @@ class _Attachment(Struct):
     came: Any = None
 
 
+class _ToolResult(Struct, rename="camel"):
+    agent_id: Any = None
+
+
 class Line(Struct, rename="camel"):
     type: str = ""
     subtype: str | None = None
     timestamp: datetime | None = None
     uuid: str | None = None
+    parent_uuid: str | None = None
     session_id: str | None = None
     request_session_id: str | None = None  # on a line that a fork copied
     request_id: str | None = None
@@ -39,6 +44,10 @@ class Line(Struct, rename="camel"):
     agent_id: str | None = None
     attribution_agent: str | None = None
     source_tool_assistant_uuid: str | None = field(name="sourceToolAssistantUUID", default=None)
+    tool_use_result: _ToolResult | list[Any] | str | float | bool | None = None
+    prompt_id: str | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
     cwd: str | None = None
     git_branch: str | None = None
     message: _Message | None = None
@@ -56,10 +65,18 @@ class _Thread(Struct):
     after_tool: bool = False
     after_compaction: bool = False
     model: str | None = None  # of the side call that is awaiting its result
+    user_prompt_id: str | None = None
+
+    def take_message(self, line: Line, at: float) -> None:
+        self.asked_at = at
+        self.after_tool = line.source_tool_assistant_uuid is not None or line.tool_use_result is not None
+        is_typed = not (self.after_tool or line.is_meta or line.is_compact_summary or line.is_sidechain)
+        self.user_prompt_id = name(line.prompt_id or (line.uuid if is_typed else None)) or self.user_prompt_id
 
 
-def read(lines: Iterable[Line]) -> Iterator[Logged]:
-    calls: dict[str, Logged] = {}
+def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
+    calls: dict[str, LoggedCall] = {}
+    by_line: dict[str | None, LoggedCall] = {}
     threads: dict[str, _Thread] = {}
     for line in lines:
         if line.timestamp is None:
@@ -67,7 +84,10 @@ def read(lines: Iterable[Line]) -> Iterator[Logged]:
         at, key = line.timestamp.timestamp(), (line.agent_id or "sidechain") if line.is_sidechain else ""
         thread = threads.get(key) or threads.setdefault(key, _Thread())
         if line.type == "user":
-            thread.asked_at, thread.after_tool = at, line.source_tool_assistant_uuid is not None
+            thread.take_message(line, at)
+            parent = by_line.get(line.source_tool_assistant_uuid or line.parent_uuid)
+            if parent and isinstance(line.tool_use_result, _ToolResult) and name(line.tool_use_result.agent_id):
+                parent.started_agents.append(line.tool_use_result.agent_id)
         elif line.subtype == "compact_boundary":
             thread.after_compaction = True
         elif line.attachment and line.attachment.sent:
@@ -77,11 +97,12 @@ def read(lines: Iterable[Line]) -> Iterator[Logged]:
                 earlier.reply, earlier.ended_at = call.reply, at
             else:
                 calls[call.key] = call
-                threads[key] = _Thread()
+                threads[key] = _Thread(user_prompt_id=thread.user_prompt_id)
+            by_line[line.uuid] = calls[call.key]
     return iter(calls.values())
 
 
-def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> Logged | None:
+def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall | None:
     message, kind = line.message, "subagent" if line.is_sidechain else "main"
     if line.attachment and line.attachment.came:
         message = _Message(model=thread.model, usage=obj(obj(line.attachment.came).get("usage")))
@@ -94,7 +115,7 @@ def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> Logged | N
     bill(reply, message.usage)
     if not (reply.opening and (reply.opening.prompt or reply.opening.output)):
         return None  # a line that Claude Code made up, or a fork's copy with its counts cleared
-    return Logged(
+    return LoggedCall(
         key=message.id or line.request_id or line.uuid or str(at),
         harness="claude-code",
         kind=kind,
@@ -104,6 +125,8 @@ def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> Logged | N
         ended_at=at,
         reply=reply,
         agent_type=name(line.attribution_agent) if kind == "subagent" else None,
+        user_prompt_id=thread.user_prompt_id,
+        agent_id=name(line.agent_id) if kind == "subagent" else None,
         after_compaction=thread.after_compaction,
         after_tool=thread.after_tool,
         project=name((line.cwd or "").replace("\\", "/").rpartition("/")[2]),

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from classifier.loose import count, name, obj, text
+from classifier.json_values import count, name, obj, text
 from classifier.values import Charge, Json, Reply, Usage
-from ledger.transfer.logged import Logged, check_counts
+from ledger.transfer.transcript_rows import LoggedCall, check_counts
 
 
 class _Payload(Struct):
@@ -20,6 +20,8 @@ class _Payload(Struct):
     cwd: Any = None
     git: Any = None
     model: Any = None
+    turn_id: Any = None
+    root_turn_id: Any = None
     response_id: Any = None
     usage: Any = None
     info: Any = None
@@ -34,8 +36,8 @@ class Line(Struct):
     payload: _Payload
 
 
-def read(lines: Iterable[Line]) -> Iterator[Logged]:
-    meta, origin, model, totals = None, "", None, None
+def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
+    meta, origin, model, totals, prompt_id = None, "", None, None, None
     has_record = after_compaction = after_tool = False
     for line in lines:
         payload, found = line.payload, None
@@ -43,7 +45,7 @@ def read(lines: Iterable[Line]) -> Iterator[Logged]:
             # A fork replays its ancestors' lines, theirs included, so the last one names the root.
             meta, origin = meta or payload, text(payload.forked_from_id or payload.id)
         elif line.type == "turn_context":
-            model = name(payload.model) or model
+            model, prompt_id = name(payload.model) or model, name(payload.root_turn_id or payload.turn_id)
         elif line.type == "compacted":
             after_compaction = True
         elif line.type == "response_item" and payload.type == "message":
@@ -56,7 +58,7 @@ def read(lines: Iterable[Line]) -> Iterator[Logged]:
         if found and (usage := _usage(found[1])).prompt:
             at, about = line.timestamp.timestamp(), meta or _Payload()
             is_subagent = "subagent" in obj(about.source)
-            yield Logged(
+            yield LoggedCall(
                 key=found[0] or f"{origin}/{totals}/{usage}",
                 harness="codex",
                 kind="subagent" if is_subagent else "main",
@@ -65,6 +67,8 @@ def read(lines: Iterable[Line]) -> Iterator[Logged]:
                 started_at=at,
                 ended_at=at,
                 reply=Reply(id=found[0], model=name(payload.model) or model, charges=[Charge(usage)], opening=usage),
+                user_prompt_id=prompt_id,
+                agent_id=name(about.id) if is_subagent else None,
                 after_compaction=after_compaction,
                 after_tool=after_tool,
                 project=name(text(about.cwd).replace("\\", "/").rpartition("/")[2]),

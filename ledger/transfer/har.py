@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from classifier.dialects import find_endpoint
-from classifier.loose import amount, obj
+from classifier.json_values import amount, obj
 from classifier.sockets import Closed, Frame, Opened, SocketEvent
 from classifier.values import Exchange, Headers
 from ledger.errors import UserError

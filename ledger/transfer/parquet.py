@@ -8,10 +8,12 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from ledger.errors import UserError
-from ledger.findings.calls import Calls
-from ledger.storage import merge, schema, store
+from ledger.ledger import Ledger
+from ledger.queries.calls import Calls
+from ledger.storage import merge, schema
 from ledger.storage.literals import literal_path, quote
-from ledger.storage.paths import make_private, private_files
+from ledger.storage.paths import make_private
+from ledger.transfer.transcripts import Read
 
 
 def export(calls: Calls, folder: Path, label: str) -> int:
@@ -22,18 +24,20 @@ def export(calls: Calls, folder: Path, label: str) -> int:
         twins = (f"SELECT strong.id FROM requests strong JOIN {exported} weak ON {same}" for same in merge.SAME_CALL)
         calls = calls.where(f"id NOT IN (SELECT id FROM {exported} UNION ALL {' UNION ALL '.join(twins)})")
     name = re.sub(r"\W", "_", label)[:40]
-    with private_files():
-        copied = calls.db.execute(
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:  # DuckDB would let others read its files
+        [(copied,)] = calls.db.execute(
             f"""COPY (SELECT * REPLACE (coalesce(user_label, {quote(label)}) AS user_label),
                              started_at::DATE AS day FROM requests WHERE {calls.condition})
-                TO {quote(folder)} (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day, APPEND,
-                                          FILENAME_PATTERN '{name}-{{uuid}}')"""
-        )
-    return int(copied.fetchall()[0][0])
+                TO {quote(draft)} (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day,
+                                   FILENAME_PATTERN '{name}-{{uuid}}')"""
+        ).fetchall()
+        for file in Path(draft).glob("*/*"):
+            file.chmod(0o600)
+            file.rename(make_private(folder / file.parent.name) / file.name)
+    return int(copied)
 
 
-def import_parquet(db: DuckDBPyConnection, path: Path, prompts: Path | None = None) -> int:
-    """Returns how many rows the file has."""
+def import_parquet(db: DuckDBPyConnection, path: Path, prompts: Path | None = None) -> Read:
     try:
         rows = db.read_parquet(literal_path(path), hive_partitioning=False)
         if not {"id", "started_at", "harness", "kind"} <= set(rows.columns):
@@ -52,14 +56,16 @@ def import_parquet(db: DuckDBPyConnection, path: Path, prompts: Path | None = No
         found = db.execute(f"INSERT INTO incoming BY NAME {source}").fetchall()[0][0]
     except duckdb.Error as error:
         raise UserError(f"not readable as Parquet: {str(error).splitlines()[0]}") from error
+    timeless = db.execute("SELECT rowid FROM incoming WHERE started_at IS NULL").fetchall()
+    db.execute("DELETE FROM incoming WHERE started_at IS NULL")
     merge.merge_incoming(db)
-    return int(found)
+    return Read(found - len(timeless), tuple(sorted(number + 1 for (number,) in timeless)))
 
 
-def import_ledger(db: DuckDBPyConnection, other: Path) -> int:
+def import_ledger(db: DuckDBPyConnection, other: Path) -> Read:
     with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
         requests, prompts = Path(folder, "requests.parquet"), Path(folder, "prompts.parquet")
-        with store.snapshot(other) as source:
+        with Ledger(other).snapshot() as source:
             source.table("requests").write_parquet(str(requests))
             source.table("prompts").write_parquet(str(prompts))
         return import_parquet(db, requests, prompts)

@@ -12,7 +12,7 @@ from ledger.errors import UserError
 from ledger.prices import Pricer
 from ledger.storage.inbox import Inbox
 from ledger.transfer import claude_code, codex
-from ledger.transfer.logged import decoded, rows_of
+from ledger.transfer.transcript_rows import decoded, rows_of
 
 MAX_LINE_BYTES = 256 * 2**20
 

@@ -5,9 +5,9 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 
+from classifier.wording import safe
 from ledger.errors import UserError
 from ledger.storage.paths import chosen_config, ledger_path
-from ledger.wording import safe
 from scripts.always_on.edits import is_always_on
 from scripts.launch.agents import AGENTS, Agent
 from scripts.launch.environment import OuterRun

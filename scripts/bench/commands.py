@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ledger.storage import store
+from ledger.ledger import Ledger
 from scripts.bench import rig
 
 _MILLION = 1_000_000
@@ -44,7 +44,7 @@ def multiply(ledger: Path, rows: int) -> None:
         return ", ".join(f"left(md5({column} || n), 16) AS {column}" for column in columns)
 
     scaled = ("uncached_tokens", "cache_read_tokens", "cache_write_tokens", "reusable_tokens", "cost_usd", "wasted_usd")
-    with store.writing(ledger) as db:
+    with Ledger(ledger).writing() as db:
         copies = -(-rows // db.sql("SELECT count(*) FROM requests").fetchall()[0][0])
         db.execute(
             f"""INSERT INTO requests SELECT * EXCLUDE (n) REPLACE (
@@ -58,7 +58,7 @@ def multiply(ledger: Path, rows: int) -> None:
 
 
 def _time(command: str, ledger: Path, folder: Path) -> float:
-    with store.reading(ledger) as db:
+    with Ledger(ledger).reading() as db:
         [(miss,)] = db.sql("SELECT max(id) FROM misses").fetchall()
     return rig.seconds_to_run(
         rig.BIN / "cacheprof", *command.format(miss=miss, folder=folder).split(), "--ledger", ledger

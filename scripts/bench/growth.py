@@ -10,7 +10,7 @@ from pathlib import Path
 import wsproto
 from wsproto import events
 
-from ledger.findings.calls import open_calls
+from ledger.ledger import Ledger
 from scripts.bench import rig, sessions
 from scripts.simulator.agent import prose
 
@@ -37,8 +37,8 @@ def measure(folder: Path, peers: Path) -> None:
                 if number in (4, 10, 20, _ROUNDS):
                     report(f"{number * _TURNS * _AT_ONCE:,} requests")
         size = sum(path.stat().st_size for path in ledger.parent.rglob("*") if path.is_file())
-        with open_calls(ledger) as calls:
-            rows = calls.row("SELECT count(*) AS n FROM calls")["n"]
+        with Ledger(ledger).calls() as calls:
+            rows = calls.count()
         print(f"  disk: {size / rows:.0f} bytes for each of {rows:,} rows")
         _long_socket(proxy.port)
         report(f"then {_SOCKET_TURNS:,} turns of 20 kB on one WebSocket, through cacheprof alone")

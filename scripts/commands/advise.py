@@ -4,15 +4,28 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
+from classifier.wording import dollars, percent
 from ledger.config import load_config
 from ledger.filters import Filters
-from ledger.findings import context, policies, totals
-from ledger.findings.advice import Advice, advise
-from ledger.findings.calls import Record, open_calls
-from ledger.wording import NO_USAGE, caveats, dollars, fill_label, percent
-from scripts.formats import print_json
+from ledger.ledger import Ledger
+from ledger.queries.advice import Advice, review
+from ledger.queries.context import Composition
+from ledger.queries.totals import NO_USAGE
 from scripts.options import config_option, json_option, selection_options
-from scripts.terminal import bar, footnotes, indented, line, show, show_nothing, table, text
+from scripts.output.data import print_json
+from scripts.output.terminal import (
+    BAR,
+    bar,
+    footnotes,
+    indented,
+    label,
+    line,
+    number,
+    show,
+    show_nothing,
+    table,
+    text,
+)
 
 _PARTS_SHOWN = 6
 
@@ -24,48 +37,43 @@ _PARTS_SHOWN = 6
 @click.option("--context", "with_context", is_flag=True, help="Show what fills the context even when nothing is wrong.")
 @json_option
 def command(ledger: Path, filters: Filters, config: str | None, limit: int, with_context: bool, as_json: bool) -> None:
-    """Say what to change, dearest first."""
-    with open_calls(ledger, filters) as calls:
-        filling = context.composition(calls)
-        advice = advise(calls, policies.replay(calls, load_config(config).keep_warm.max_pings), filling)
-        summary = totals.summary(calls)
+    """Say what to change, the costliest first."""
+    with Ledger(ledger).calls(filters) as calls:
+        found = review(calls, load_config(config).keep_warm.max_pings, limit)
     if as_json:
-        print_json({"advice": advice, "context": filling})
-    elif not filling["requests"]:
+        print_json({"advice": found.advice, "context": found.context})
+    elif not found.totals.requests:
         show_nothing(ledger, filters)
-    elif summary["uncached_tokens"] is None:
+    elif not found.totals.has_usage:
         show(NO_USAGE)
     else:
-        show(*render(advice[:limit]) if advice else [text("Nothing to fix.", "green")])
-        if filling["parts"] and (advice or with_context):
-            show(*_render_context(filling))
-        show(*footnotes(caveats(summary)))
+        show(*render(found.advice) if found.advice else [text("Nothing to fix.", "green")])
+        if found.context.parts and (found.advice or with_context):
+            show(*_render_context(found.context))
+        show(*footnotes(found.totals.caveats()))
 
 
 def render(advice: list[Advice]) -> Iterator[RenderableType]:
     for it in advice:
-        amount = "~" * it.estimated + dollars(it.usd)
+        amount = f"~{dollars(it.usd)}" if it.estimated else dollars(it.usd)
         yield line(text(f"{amount:>7}", "bold red"), "  ", text(it.title, "bold"))
-        yield indented(
-            line(it.evidence, text(f" (cacheprof why {it.example_id[:8]})" if it.example_id else "", "dim")),
-            9,
-        )
+        example = f" (cacheprof why {it.example_id[:8]})" if it.example_id else ""
+        yield indented(line(it.evidence, text(example, "dim")), 9)
         yield indented(line(text("Fix: ", "green"), it.fix), 9)
         yield ""
     if any(it.estimated for it in advice):
         yield from (text("~ marks an estimate. Savings overlap, so they do not add up.", "dim"), "")
 
 
-def _render_context(filling: Record) -> Iterator[RenderableType]:
-    total = sum(part["cost_usd"] for part in filling["parts"]) or 1
+def _render_context(filling: Composition) -> Iterator[RenderableType]:
+    total = sum(part.cost_usd for part in filling.parts) or 1
     yield table(
-        ["~what fills the context (estimate)", ">cost", ">share", "?"],
+        [label("what fills the context (estimate)"), number("cost"), number("share"), BAR],
         (
-            [fill_label(it["part"], it["name"]), dollars(it["cost_usd"]), percent(share), bar(share, 20)]
-            for it in filling["parts"][:_PARTS_SHOWN]
-            for share in [it["cost_usd"] / total]
+            [it.label, dollars(it.cost_usd), percent(it.cost_usd / total), bar(it.cost_usd / total, 20)]
+            for it in filling.parts[:_PARTS_SHOWN]
         ),
     )
-    if unused := filling["unused_tools"][:_PARTS_SHOWN]:
+    if unused := filling.unused_tools[:_PARTS_SHOWN]:
         yield ""
-        yield "Never called: " + ", ".join(f"{tool['name']} {dollars(tool['cost_usd'])}" for tool in unused)
+        yield "Never called: " + ", ".join(f"{tool.name} {dollars(tool.cost_usd)}" for tool in unused)

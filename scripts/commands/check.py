@@ -1,17 +1,19 @@
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
+from rich.console import RenderableType
 
 from classifier.vocabulary import MISS_CAUSES
+from classifier.wording import dollars
 from ledger.filters import Filters
-from ledger.findings.calls import open_calls
-from ledger.findings.checks import Limits, check
-from ledger.wording import dollars
-from scripts.formats import print_json
+from ledger.ledger import Ledger
+from ledger.queries.checks import Limits, Result, check
 from scripts.options import Number, json_option, selection_options
-from scripts.terminal import indented, line, show, text
+from scripts.output.data import print_json
+from scripts.output.terminal import indented, line, show, text
 
 
 @click.command()
@@ -30,16 +32,21 @@ from scripts.terminal import indented, line, show, text
 @json_option
 def command(ledger: Path, filters: Filters, as_json: bool, **limits: Any) -> None:
     """Exit 1 if the calls break a limit, or if there are none."""
-    with open_calls(ledger, filters) as calls:
-        results = check(calls, Limits(**limits))
+    with Ledger(ledger).calls(filters) as calls:
+        results = list(check(calls, Limits(**limits)))
     passed = all(result.passed for result in results)
     if as_json:
         print_json({"passed": passed, "checks": results})
     elif not results:
         show("Calls were recorded. No limit was given, so nothing else was checked.")
-    for result in () if as_json else results:
-        show(line(text("pass", "green") if result.passed else text("FAIL", "bold red"), " ", result.message))
-        for it in result.requests:
-            show(indented(f"{it['id']} {it['kind']} cost {dollars(it['cost_usd'])} {it['miss_cause'] or ''}", 5))
-            show(*[indented(text(it["detail"], "dim"), 7)] * bool(it["detail"]))
+    else:
+        show(*(item for result in results for item in _render(result)))
     sys.exit(0 if passed else 1)
+
+
+def _render(result: Result) -> Iterator[RenderableType]:
+    yield line(text("pass", "green") if result.passed else text("FAIL", "bold red"), " ", result.message)
+    for it in result.requests:
+        yield indented(f"{it.id} {it.kind} cost {dollars(it.cost_usd)} {it.miss_cause or ''}", 5)
+        if it.detail:
+            yield indented(text(it.detail, "dim"), 7)

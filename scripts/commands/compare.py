@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from classifier.wording import dollars, percent, tokens
 from ledger.filters import Filters
-from ledger.findings.calls import open_calls
-from ledger.findings.compare import arm
-from ledger.wording import caveats, dollars, percent, tokens
-from scripts.formats import print_json
+from ledger.ledger import Ledger
+from ledger.queries.compare import arm
 from scripts.options import json_option, selection_options
-from scripts.terminal import show, table, text
+from scripts.output.data import fields_of, print_json
+from scripts.output.terminal import number, show, table, text
 
 _MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "requests": ("calls", "{:,}".format),
@@ -32,23 +32,19 @@ _MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 @json_option
 def command(a: str, b: str, ledger: Path, filters: Filters, as_json: bool) -> None:
     """Set two sessions or tags side by side."""
-    with open_calls(ledger, filters) as calls:
+    with Ledger(ledger).calls(filters) as calls:
         first, second = arm(calls, a), arm(calls, b)
     if as_json:
-        print_json({"a": first, "b": second})
+        print_json({"a": fields_of(first), "b": fields_of(second)})
         return
-    rows = [
-        [
-            label,
-            spell(first[key]),
-            spell(second[key]),
-            f"{second[key] / first[key] - 1:+.0%}" if first[key] and second[key] is not None else "",
-        ]
-        for key, (label, spell) in _MEASURES.items()
-    ]
-    show(table(["", f">{a[:20]}", f">{b[:20]}", ">change"], rows))
+    rows = []
+    for measure, (title, spell) in _MEASURES.items():
+        before, after = getattr(first, measure), getattr(second, measure)
+        change = f"{after / before - 1:+.0%}" if before and after is not None else ""
+        rows.append([title, spell(before), spell(after), change])
+    show(table(["", number(a[:20]), number(b[:20]), number("change")], rows))
     for it in (first, second):
-        if it["started_warm"]:
-            warning = f"{it['name']} read {it['prewarmed_tokens']:,} tokens that another run had cached."
+        if it.started_warm:
+            warning = f"{it.name} read {it.prewarmed_tokens:,} tokens that another run had cached."
             show("", text(f"{warning} Judge it by its cost from a cold start, which is an estimate.", "yellow"))
-        show(*(text(f"{it['name']}: {note}", "dim") for note in caveats(it)))
+        show(*(text(f"{it.name}: {note}", "dim") for note in it.caveats()))

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import click
 
-from ledger.findings import misses
-from ledger.findings.calls import open_calls
+from ledger.ledger import Ledger
+from ledger.queries import misses
+from ledger.queries.report import report
 from ledger.storage.paths import data_folder, ledger_path
-from scripts.commands import report
 from scripts.commands.misses import render_findings
-from scripts.formats import print_json
+from scripts.commands.report import render
 from scripts.options import json_option
+from scripts.output.data import fields_of, print_json
+from scripts.output.terminal import show, text
 from scripts.simulator.provider import Provider
 from scripts.simulator.story import afternoon, simulated
-from scripts.terminal import show, text
 
 
 @click.command()
@@ -29,21 +30,17 @@ def command(given: str | None, as_json: bool) -> None:
     if not given:
         shutil.rmtree(own_folder, ignore_errors=True)
     ledger, run_id = ledger_path(given or own_folder / "ledger.duckdb"), secrets.token_hex(8)
-    show(
-        text("Playing an agent's afternoon through the proxy to a simulated provider…", "dim"),
-        "",
-        stderr=True,
-    )
+    show(text("Playing an agent's afternoon through the proxy to a simulated provider…", "dim"), "", stderr=True)
     with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
         options = {"cacheprof_tag": "demo", "cacheprof_run_id": run_id, "cacheprof_payloads": 50}
         with simulated(Path(folder), ledger, Provider(), **options) as line:
             afternoon(line)
-    with open_calls(ledger) as everything:
+    with Ledger(ledger).calls() as everything:
         calls = everything.where(f"run_id = '{run_id}'")
-        summary, findings = report.build(calls), misses.findings(calls, limit=5)
+        summary, findings = report(calls), misses.findings(calls, limit=5)
     if as_json:
-        print_json(summary | {"findings": findings, "ledger": ledger})
+        print_json(fields_of(summary) | {"findings": findings, "ledger": ledger})
         return
-    show(*report.render(summary), "", *render_findings(findings))
+    show(*render(summary), "", *render_findings(findings))
     click.echo(f"To explore it:\n  export CACHEPROF_LEDGER={shlex.quote(str(ledger))}")
     click.echo("  cacheprof advise    # or: turns, why ID, whatif, report --html FILE")

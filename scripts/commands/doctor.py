@@ -8,12 +8,12 @@ import duckdb
 from rich.console import RenderableType
 
 from ledger.errors import UserError
-from ledger.findings import totals
-from ledger.findings.calls import open_calls
+from ledger.ledger import Ledger
+from ledger.queries import totals
 from scripts.always_on.diagnosis import AgentHealth, ProxyHealth, agents_health, config_problem, proxies_health
-from scripts.formats import print_json
 from scripts.options import json_option, ledger_option
-from scripts.terminal import indented, line, local, show, text
+from scripts.output.data import print_json
+from scripts.output.terminal import indented, line, local, show, text
 
 
 @click.command()
@@ -24,8 +24,8 @@ def command(ledger: Path, as_json: bool) -> None:
     agents, proxies = list(agents_health()), list(proxies_health())
     problems, last_calls = list(filter(None, [config_problem()])), {}
     try:
-        with open_calls(ledger) as calls:
-            last_calls = totals.last_recorded(calls)
+        with Ledger(ledger).calls() as calls:
+            last_calls = {it.harness: totals.last_recorded(calls, it.harness) for it in agents}
     except (UserError, duckdb.Error) as error:
         problems.append(str(error))
     is_healthy = not (

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
+from classifier.wording import plural
 from ledger.filters import Filters
-from ledger.findings.calls import open_calls
+from ledger.ledger import Ledger
 from ledger.transfer.parquet import export
-from ledger.wording import plural
-from scripts.formats import print_json
 from scripts.options import json_option, selection_options
-from scripts.terminal import show, show_nothing
+from scripts.output.data import print_json
+from scripts.output.terminal import show, show_nothing
 
 
 @click.command()
@@ -21,7 +21,7 @@ from scripts.terminal import show, show_nothing
 def command(folder: Path, ledger: Path, filters: Filters, label: str | None, as_json: bool) -> None:
     """Write the calls as Parquet, one folder a day."""
     label = label or f"{getpass.getuser()}@{socket.gethostname()}"
-    with open_calls(ledger, filters) as calls:
+    with Ledger(ledger).calls(filters) as calls:
         written = export(calls, folder, label) if calls else None
     if as_json:
         print_json({"exported": written or 0, "user_label": label})

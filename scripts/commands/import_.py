@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 import click
 
+from classifier.wording import plural, safe
 from ledger.errors import UserError
-from ledger.storage import store
-from ledger.wording import plural, safe
-from scripts.formats import print_json
+from ledger.ledger import Ledger, LedgerBusy
+from ledger.recording.running_totals import forget_running_totals
 from scripts.importing import sources
 from scripts.options import config_option, json_option, ledger_option
+from scripts.output.data import print_json
 
 if TYPE_CHECKING:
     from scripts.importing.importer import Outcome
 
 _BAD_SHOWN = 5
-_COUNT = "SELECT count(*) FROM requests"
 
 
 @click.command()
@@ -38,27 +38,20 @@ def command(
     if not files:
         raise UserError(f"Found nothing to import in {', '.join(map(str, paths or usual))}.")
     signatures = {path: sources.signature(path) for path in files}
-    with store.reading(ledger) as db:
-        [(before,)] = db.sql(_COUNT).fetchall()
-        known = set() if again else {it for (it,) in db.table("imported_files").fetchall()}
+    with Ledger(ledger).calls() as calls:
+        before, known = calls.count(), set() if again else set(calls.column(str, "FROM imported_files"))
     # Another ledger may have rows waiting in its inbox, which its own size does not show.
     fresh = [path for path in files if signatures[path] not in known or path.suffix == ".duckdb"]
+    unchanged = len(files) - len(fresh)
     outcomes = _read(fresh, ledger, config, tag) if fresh else []
     added = _settle(ledger, [signatures[it.path] for it in outcomes if not it.error]) - before if fresh else 0
     problems = [
         {"path": it.path, "error": it.error, "bad_lines": it.read.bad} for it in outcomes if it.error or it.read.bad
     ]
     if as_json:
-        print_json(
-            {
-                "added": added,
-                "files": len(fresh),
-                "unchanged_files": len(files) - len(fresh),
-                "problems": problems,
-            }
-        )
+        print_json({"added": added, "files": len(fresh), "unchanged_files": unchanged, "problems": problems})
     else:
-        _tell(outcomes, added, len(files) - len(fresh))
+        _tell(outcomes, added, unchanged)
     sys.exit(2 if any(it.error for it in outcomes) else 0)
 
 
@@ -77,10 +70,11 @@ def _read(files: list[Path], ledger: Path, config: str | None, tag: str | None) 
 
 def _settle(ledger: Path, signatures: list[str]) -> int:
     """Moves the rows in and counts them. If the ledger is held they wait in its inbox, where we still see them."""
-    with suppress(store.LedgerBusy), store.writing(ledger, patience=2) as db:
+    with suppress(LedgerBusy), Ledger(ledger).writing(patience=2) as db:
         db.execute("INSERT INTO imported_files SELECT unnest($1::VARCHAR[]) EXCEPT FROM imported_files", [signatures])
-    with store.reading(ledger) as db:
-        return int(db.sql(_COUNT).fetchall()[0][0])
+    forget_running_totals(ledger)
+    with Ledger(ledger).calls() as calls:
+        return calls.count()
 
 
 def _tell(outcomes: "list[Outcome]", added: int, unchanged: int) -> None:
@@ -88,15 +82,12 @@ def _tell(outcomes: "list[Outcome]", added: int, unchanged: int) -> None:
         if it.error:
             click.echo(safe(f"{it.path}: {it.error}"), err=True)
         if bad := it.read.bad:
-            numbers = ", ".join(map(str, bad[:_BAD_SHOWN])) + ", …" * (len(bad) > _BAD_SHOWN)
-            click.echo(
-                safe(f"{it.path}: skipped {len(bad):,} that could not be read, at line or entry {numbers}"),
-                err=True,
-            )
-    repeated = sum(it.read.calls for it in outcomes) - added
-    notes = [f"{repeated:,} already known"] * (repeated > 0) + [f"{plural(unchanged, 'file')} unchanged"] * bool(
-        unchanged
-    )
-    click.echo(
-        f"Added {plural(added, 'call')} from {plural(len(outcomes), 'file')}{''.join(f'; {note}' for note in notes)}."
-    )
+            numbers = [*map(str, bad[:_BAD_SHOWN]), "…"][: len(bad)]
+            skipped = f"skipped {len(bad):,} that could not be read, at line or entry {', '.join(numbers)}"
+            click.echo(safe(f"{it.path}: {skipped}"), err=True)
+    parts = [f"Added {plural(added, 'call')} from {plural(len(outcomes), 'file')}"]
+    if (repeated := sum(it.read.calls for it in outcomes) - added) > 0:
+        parts.append(f"{repeated:,} already known")
+    if unchanged:
+        parts.append(f"{plural(unchanged, 'file')} unchanged")
+    click.echo(f"{'; '.join(parts)}.")

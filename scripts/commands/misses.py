@@ -4,13 +4,25 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
+from classifier.wording import dollars, plural, tokens
 from ledger.filters import Filters
-from ledger.findings import misses, totals
-from ledger.findings.calls import Record, open_calls
-from ledger.wording import NO_USAGE, caveats, dollars, plural, tokens
-from scripts.formats import print_csv, print_json
+from ledger.ledger import Ledger
+from ledger.queries import misses, totals
+from ledger.queries.totals import NO_USAGE
 from scripts.options import csv_option, json_option, selection_options
-from scripts.terminal import footnotes, indented, line, show, show_nothing, table, text
+from scripts.output.data import print_csv, print_json
+from scripts.output.terminal import (
+    Cell,
+    Column,
+    footnotes,
+    indented,
+    line,
+    number,
+    show,
+    show_nothing,
+    table,
+    text,
+)
 
 
 @click.command()
@@ -20,55 +32,48 @@ from scripts.terminal import footnotes, indented, line, show, show_nothing, tabl
 @csv_option
 def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: bool) -> None:
     """Rank the cache misses by what they cost."""
-    with open_calls(ledger, filters) as calls:
+    with Ledger(ledger).calls(filters) as calls:
         findings, causes, summary = misses.findings(calls, limit), misses.tally(calls), totals.summary(calls)
     if as_json:
         print_json({"findings": findings, "causes": causes})
     elif as_csv:
         print_csv(findings)
-    elif not summary["requests"]:
+    elif not summary.requests:
         show_nothing(ledger, filters)
-    elif summary["uncached_tokens"] is None:
+    elif not summary.has_usage:
         show(NO_USAGE)
     else:
-        unshared = sum(it["could_have_shared"] for it in causes)
+        unshared = sum(it.could_have_shared for it in causes)
         hint = f"{plural(unshared, 'new conversation')} could have read a shared prefix. See `cacheprof advise`."
         if findings:
-            show(*render_findings(findings), *_render_tally(causes), *footnotes(caveats(summary)))
+            show(*render_findings(findings), *_render_tally(causes), *footnotes(summary.caveats()))
         else:
-            show(text("No conversation lost its cache.", "green"), *footnotes(caveats(summary)))
+            show(text("No conversation lost its cache.", "green"), *footnotes(summary.caveats()))
         show(*footnotes([hint] if unshared > 1 else []))
 
 
-def render_findings(findings: list[Record]) -> Iterator[RenderableType]:
+def render_findings(findings: list[misses.Finding]) -> Iterator[RenderableType]:
     for it in findings:
-        amount = f"{plural(it['requests'], 'request')}, {it['lost_tokens']:,} tokens paid for again"
+        amount = f"{plural(it.requests, 'request')}, {it.lost_tokens:,} tokens paid for again"
         yield line(
-            text(f"{dollars(it['wasted_usd']):>7}", "bold red"),
-            "  ",
-            text(it["cause"], "bold"),
-            text(f"  {amount}", "dim"),
+            text(f"{dollars(it.wasted_usd):>7}", "bold red"), "  ", text(it.cause, "bold"), text(f"  {amount}", "dim")
         )
-        yield indented(it["detail"] + (f" (also {it['other_causes']})" if it["other_causes"] else ""), 9)
-        yield indented(line(text("Fix: ", "green"), it["fix"]), 9)
-        yield indented(text(f"cacheprof why {it['id'][:8]}", "dim"), 9)
+        yield indented(f"{it.detail} (also {it.other_causes})" if it.other_causes else it.detail, 9)
+        yield indented(line(text("Fix: ", "green"), it.fix), 9)
+        yield indented(text(f"cacheprof why {it.id[:8]}", "dim"), 9)
         yield ""
 
 
-def _render_tally(causes: list[Record]) -> Iterator[RenderableType]:
-    judged = any(it["provider_agrees"] or it["provider_disagrees"] for it in causes)
+def _render_tally(causes: list[misses.CauseTally]) -> Iterator[RenderableType]:
+    is_judged = any(it.provider_agrees or it.provider_disagrees for it in causes)
+    agreement = Column("provider agrees" if is_judged else "", is_optional=True)
+    rows: list[list[Cell]] = []
+    for it in causes:
+        wasted = "expected" if it.expected else dollars(it.wasted_usd, is_partial=it.unpriced_requests > 0)
+        agreed = f"{it.provider_agrees} of {it.provider_agrees + it.provider_disagrees}" if is_judged else ""
+        rows.append(
+            [text(it.cause, "dim" if it.expected else ""), f"{it.requests:,}", tokens(it.lost_tokens), wasted, agreed]
+        )
     yield table(
-        ["cause", ">requests", "?>lost tokens", ">wasted", "?" + "provider agrees" * judged],
-        (
-            [
-                text(it["cause"], "dim" * it["expected"]),
-                f"{it['requests']:,}",
-                tokens(it["lost_tokens"]),
-                "expected"
-                if it["expected"]
-                else dollars(it["wasted_usd"]) + "+" * bool(it["unpriced_requests"] and it["wasted_usd"]),
-                f"{it['provider_agrees']} of {it['provider_agrees'] + it['provider_disagrees']}" * judged,
-            ]
-            for it in causes
-        ),
+        ["cause", number("requests"), number("lost tokens", is_optional=True), number("wasted"), agreement], rows
     )

@@ -3,7 +3,7 @@ import click
 from scripts.always_on import edits
 from scripts.launch.agents import Agent
 from scripts.options import agents_argument
-from scripts.terminal import indented, show
+from scripts.output.terminal import indented, show
 
 
 @click.command()

@@ -9,7 +9,7 @@ from scripts.always_on.plan import Plan, describe
 from scripts.launch.agents import AGENTS, Agent, wrappers_folder
 from scripts.launch.daemons import running_daemons
 from scripts.options import agents_argument
-from scripts.terminal import indented, show, text
+from scripts.output.terminal import indented, show, text
 
 
 @click.command()

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from classifier.wording import safe
 from ledger.errors import UserError
 from ledger.hosts import host_of
 from ledger.storage.paths import chosen_config
-from ledger.wording import safe
 from scripts.launch.agents import agent_in
 from scripts.launch.child import path_without_wrappers, run_child
 from scripts.launch.environment import users_own

@@ -3,11 +3,11 @@ from pathlib import Path
 import click
 from rich.console import Console
 
-from ledger.errors import UserError
-from ledger.storage import store
-from scripts.formats import print_csv, print_json
+from ledger.ledger import Ledger
+from ledger.queries.sql import answer
 from scripts.options import csv_option, json_option, ledger_option
-from scripts.terminal import get_started, show, table
+from scripts.output.data import print_csv, print_json
+from scripts.output.terminal import get_started, label, number, show, table
 
 _ROWS_SHOWN = 500
 
@@ -19,24 +19,15 @@ _ROWS_SHOWN = 500
 @csv_option
 def command(query: str, ledger: Path, as_json: bool, as_csv: bool) -> None:
     """Run a read-only SQL query on the ledger."""
-    with store.reading(ledger) as db:
-        is_empty = not db.sql("SELECT 1 FROM requests LIMIT 1").fetchall()
-        if not db.extract_statements(query):
-            raise UserError("The query is empty.")
-        result = db.execute(query)
-        names = _distinct([column[0] for column in result.description])
-        rows = result.fetchall() if as_json or as_csv else result.fetchmany(_ROWS_SHOWN + 1)
+    with Ledger(ledger).calls() as calls:
+        is_empty, found = not calls, answer(calls, query, None if as_json or as_csv else _ROWS_SHOWN + 1)
+    names, rows = found.names, found.rows
     if as_json or as_csv:
         (print_json if as_json else print_csv)([dict(zip(names, row, strict=True)) for row in rows])
         return
-    numeric = [any(isinstance(row[i], int | float) for row in rows) for i in range(len(names))]
-    cells = [
-        ["NULL" if it is None else str(round(it, 6) if isinstance(it, float) else it) for it in row] for row in rows
-    ]
-    grid = table(
-        [(">" if is_number else "~") + name for name, is_number in zip(names, numeric, strict=True)],
-        cells[:_ROWS_SHOWN],
-    )
+    is_numeric = [any(isinstance(row[index], int | float) for row in rows) for index in range(len(names))]
+    headings = [number(name) if is_number else label(name) for name, is_number in zip(names, is_numeric, strict=True)]
+    grid = table(headings, ([_cell(value) for value in row] for row in rows[:_ROWS_SHOWN]))
     show(grid, width=Console(width=10_000).measure(grid).maximum)  # a query's answer is never cut to fit
     if len(rows) > _ROWS_SHOWN:
         click.echo(f"Only the first {_ROWS_SHOWN} rows are shown. --json and --csv give them all.", err=True)
@@ -44,7 +35,7 @@ def command(query: str, ledger: Path, as_json: bool, as_csv: bool) -> None:
         click.echo(get_started(ledger), err=True)
 
 
-def _distinct(names: list[str]) -> list[str]:
-    return [
-        f"{name}_{names[:index].count(name)}" if name in names[:index] else name for index, name in enumerate(names)
-    ]
+def _cell(value: object) -> str:
+    if value is None:
+        return "NULL"
+    return str(round(value, 6) if isinstance(value, float) else value)

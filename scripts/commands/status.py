@@ -2,18 +2,16 @@ import json
 import os
 import select
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from classifier.durations import duration
-from ledger import live
+from classifier.wording import dollars, duration, percent, tokens
 from ledger.filters import Filters
-from ledger.wording import dollars, percent, tokens
-from scripts.formats import print_json
+from ledger.queries import live
 from scripts.options import json_option, selection_options
+from scripts.output.data import print_json
 
 _STDIN_SECONDS = 0.01
 
@@ -26,25 +24,21 @@ def command(ledger: Path, filters: Filters, as_json: bool) -> None:
 
     It shows the latest session, or the one that Claude Code names on standard input.
     """
-    session = next(live.select(ledger, filters._replace(session=filters.session or _session_on_stdin())), None)
-    main = session and session.main
-    if not (session and main):
-        print_json(None) if as_json else print("cacheprof: no usage yet")
-        return
-    left = max(0, main.expires_at - time.time())
+    found = live.status(ledger, filters._replace(session=filters.session or _session_on_stdin()))
     if as_json:
-        totals = {name: getattr(session, name) for name in ("sent_tokens", "hit_rate", "cost_usd", "unpriced")}
-        own = {"context_tokens": main.context_tokens, "cold_send_usd": main.cold_send_usd}
-        print_json({"session_id": session.id, "seconds_until_cold": left} | own | totals)
-        return
-    cache = (
-        f"cold in {duration(left)}"
-        if left
-        else "cold" + f", next send {dollars(main.cold_send_usd)}" * bool(main.cold_send_usd)
-    )
-    sent = f"sent {tokens(session.sent_tokens)}, {percent(session.hit_rate)} cached"
-    cost = session.cost_label + " at list price" * session.subscription
-    print(f"ctx {tokens(main.context_tokens)} | {sent} | {cost} | {cache}")
+        print_json(found)
+    elif found is None:
+        print("cacheprof: no usage yet")
+    else:
+        sent = f"sent {tokens(found.sent_tokens)}, {percent(found.hit_rate)} cached"
+        cost = f"{found.cost_label} at list price" if found.subscription else found.cost_label
+        print(f"ctx {tokens(found.context_tokens)} | {sent} | {cost} | {_cache(found)}")
+
+
+def _cache(found: live.Status) -> str:
+    if found.seconds_until_cold:
+        return f"cold in {duration(found.seconds_until_cold)}"
+    return f"cold, next send {dollars(found.cold_send_usd)}" if found.cold_send_usd else "cold"
 
 
 def _session_on_stdin() -> str | None:

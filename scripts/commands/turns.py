@@ -2,13 +2,24 @@ from pathlib import Path
 
 import click
 
+from classifier.wording import VERDICT_STYLES, dollars, tokens, verdict
 from ledger.filters import Filters
-from ledger.findings import totals
-from ledger.findings.calls import Record, open_calls
-from ledger.wording import VERDICT_STYLES, dollars, tokens, verdict
-from scripts.formats import print_csv, print_json
+from ledger.ledger import Ledger
+from ledger.queries import totals
 from scripts.options import csv_option, json_option, selection_options
-from scripts.terminal import Cell, local, short_model, show, show_nothing, table, text
+from scripts.output.data import print_csv, print_json
+from scripts.output.terminal import (
+    Cell,
+    Column,
+    label,
+    local,
+    number,
+    short_model,
+    show,
+    show_nothing,
+    table,
+    text,
+)
 
 
 @click.command()
@@ -18,34 +29,35 @@ from scripts.terminal import Cell, local, short_model, show, show_nothing, table
 @csv_option
 def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: bool) -> None:
     """List the last calls, with what each read, wrote and cost."""
-    with open_calls(ledger, filters) as calls:
+    with Ledger(ledger).calls(filters) as calls:
         turns = totals.turns(calls, limit)
     if as_json:
         print_json(turns)
     elif as_csv:
         print_csv(turns)
     elif turns:
-        show(
-            table(
-                ["id", "?time", "?~kind", "?~model", "?>read", "?>write", ">cost", "cache"],
-                map(_cells, turns),
-                gap=1,
-            )
-        )
+        described = [
+            Column("time", is_optional=True),
+            label("kind", is_optional=True),
+            label("model", is_optional=True),
+        ]
+        counts = [number(title, is_optional=True) for title in ("read", "write")]
+        show(table(["id", *described, *counts, number("cost"), "cache"], map(_cells, turns), gap=1))
     else:
         show_nothing(ledger, filters)
 
 
-def _cells(turn: Record) -> list[Cell]:
-    result = verdict(turn["miss_cause"], turn["cache_read_tokens"])
-    note = turn["miss_cause"] or ("" if turn["outcome"] == "ok" else turn["outcome"]) or "unread" * bool(turn["unread"])
+def _cells(turn: totals.Turn) -> list[Cell]:
+    result = verdict(turn.miss_cause, turn.cache_read_tokens)
+    fault = turn.outcome if turn.outcome != "ok" else None
+    note = turn.miss_cause or fault or ("unread" if turn.unread else "")
     return [
-        text(turn["id"][:8], "dim"),
-        local(turn["started_at"], "%H:%M"),
-        turn["kind"],
-        short_model(turn["model"]),
-        tokens(turn["cache_read_tokens"]),
-        tokens(turn["cache_write_tokens"]),
-        dollars(turn["cost_usd"]),
+        text(turn.id[:8], "dim"),
+        local(turn.started_at, "%H:%M"),
+        turn.kind,
+        short_model(turn.model),
+        tokens(turn.cache_read_tokens),
+        tokens(turn.cache_write_tokens),
+        dollars(turn.cost_usd),
         text(f"{result} {note}".strip(), VERDICT_STYLES[result]),
     ]

@@ -5,14 +5,26 @@ import click
 from click.core import ParameterSource
 from rich.console import RenderableType
 
+from classifier.wording import dollars, percent, plural, tokens
 from ledger.config import load_config
 from ledger.filters import Filters
-from ledger.findings import context, policies, totals
-from ledger.findings.calls import Record, open_calls
-from ledger.wording import POLICY_LABELS, caveats, dollars, percent, plural, tokens
-from scripts.formats import print_json
+from ledger.ledger import Ledger
+from ledger.queries.policies import HALF_A_CENT, POLICY_LABELS
+from ledger.queries.whatif import EditPrice, WhatIf, price_edit, whatif
 from scripts.options import config_option, json_option, selection_options
-from scripts.terminal import Cell, bar, footnotes, line, show, show_nothing, table, text
+from scripts.output.data import fields_of, print_json
+from scripts.output.terminal import (
+    BAR,
+    Cell,
+    bar,
+    footnotes,
+    line,
+    number,
+    show,
+    show_nothing,
+    table,
+    text,
+)
 
 
 @click.command()
@@ -44,90 +56,80 @@ def command(
     if remove is None and click.get_current_context().get_parameter_source("turns") is not ParameterSource.DEFAULT:
         raise click.UsageError("--turns needs --remove and --tail.")
     max_pings = load_config(config).keep_warm.max_pings
-    with open_calls(ledger, filters) as calls:
-        result = policies.replay(calls, max_pings) | policies.pauses(calls)
-        result["shaping_savings"] = context.composition(calls)["shaping_savings"]
-        result["edit"] = policies.price_edit(calls, remove, tail or 0, turns) if remove else None
-        summary = totals.summary(calls)
+    with Ledger(ledger).calls(filters) as calls:
+        result = whatif(calls, max_pings)
+        edit = price_edit(calls, remove, tail or 0, turns) if remove else None
+    notes = footnotes(result.totals.caveats())
     if as_json:
-        print_json(result | {"unpriced_requests": summary["unpriced_requests"]})
-    elif not summary["requests"]:
+        print_json(fields_of(result, "totals") | {"edit": edit})
+    elif not result.totals.requests:
         show_nothing(ledger, filters)
-    elif not result["requests"]:
-        show("None of these calls has a price, so there is nothing to replay.", *footnotes(caveats(summary)))
-    elif result["edit"]:
-        show(*_edit(result["edit"]))
+    elif not result.requests:
+        show("None of these calls has a price, so there is nothing to replay.", *notes)
+    elif edit:
+        show(*_edit(edit))
     else:
-        show(*_policies(result), *_pauses(result), *_recommendation(result), *footnotes(caveats(summary)))
+        show(*_policies(result), *_pauses(result), *_recommendation(result), *notes)
 
 
-def _policies(result: Record) -> Iterator[RenderableType]:
-    actual, costs = result["actual_usd"], result["policies"]
-    dearest = max(actual, *costs.values()) or 1
+def _policies(result: WhatIf) -> Iterator[RenderableType]:
+    actual, costs = result.actual_usd, result.policies
+    costliest = max(actual, *costs.values()) or 1
     rows: list[list[Cell]] = [
-        [text("what you paid", "bold"), text(dollars(actual), "bold"), "", bar(actual / dearest, 20)]
+        [text("what you paid", "bold"), text(dollars(actual), "bold"), "", bar(actual / costliest, 20)]
     ]
     for name, cost in costs.items():
-        change = "" if abs(cost - actual) < 0.00005 else "+" * (cost > actual) + dollars(cost - actual)
-        rows.append(
-            [
-                POLICY_LABELS[name],
-                dollars(cost),
-                text(change, "red" if cost > actual else "green"),
-                bar(cost / dearest, 20),
-            ]
-        )
-    yield table(["policy (estimate)", ">cost", "?>change", "?"], rows)
+        change = text(f"+{dollars(cost - actual)}", "red") if cost > actual else text(dollars(cost - actual), "green")
+        is_same = dollars(cost - actual) == dollars(0)
+        rows.append([POLICY_LABELS[name], dollars(cost), "" if is_same else change, bar(cost / costliest, 20)])
+    yield table(["policy (estimate)", number("cost"), number("change", is_optional=True), BAR], rows)
     yield ""
-    error = f"within {result['replay_error'] or 0:.1%} of the bill"
-    yield text(f"Replaying your own policy gives {dollars(result['replayed_usd'])}, {error}.", "dim")
-    if fixed := result["requests"] - result["tunable_requests"]:
+    error = f"within {result.replay_error or 0:.1%} of the bill"
+    yield text(f"Replaying your own policy gives {dollars(result.replayed_usd)}, {error}.", "dim")
+    if fixed := result.requests - result.tunable_requests:
         yield text(f"No TTL applies to {plural(fixed, 'call')}, which cost the same under each.", "dim")
 
 
-def _pauses(result: Record) -> Iterator[RenderableType]:
-    most = max(gap["requests"] for gap in result["idle_gaps"]) or 1
+def _pauses(result: WhatIf) -> Iterator[RenderableType]:
+    most = max(gap.requests for gap in result.idle_gaps) or 1
     yield ""
     yield table(
-        ["idle gap", ">calls", ">tokens at stake", "?"],
-        (
-            [it["gap"], f"{it['requests']:,}", tokens(it["tokens"]), bar(it["requests"] / most, 20)]
-            for it in result["idle_gaps"]
-        ),
+        ["idle gap", number("calls"), number("tokens at stake"), BAR],
+        ([it.gap, f"{it.requests:,}", tokens(it.tokens), bar(it.requests / most, 20)] for it in result.idle_gaps),
     )
-    if result["break_even_share"] is not None:
+    if result.break_even_share is not None:
         yield ""
         yield (
-            f"The tokens at stake in pauses of 5 to 60 minutes are {percent(result['pause_share'] or 0)} of what "
-            f"the 1h TTL would write. It pays above {result['break_even_share']:.1%}."
+            f"The tokens at stake in pauses of 5 to 60 minutes are {percent(result.pause_share or 0)} of what "
+            f"the 1h TTL would write. It pays above {result.break_even_share:.1%}."
         )
 
 
-def _recommendation(result: Record) -> Iterator[RenderableType]:
-    savings = [f"{lever} {dollars(usd)}" for lever, usd in result["shaping_savings"].items() if usd >= 0.005]
+def _recommendation(result: WhatIf) -> Iterator[RenderableType]:
+    savings = [f"{lever} {dollars(usd)}" for lever, usd in result.shaping_savings.items() if usd >= HALF_A_CENT]
     if savings:
         yield f"Shaping would save about: {', '.join(savings)}."
     yield ""
-    if best := result["recommendation"]:
+    if best := result.recommendation:
         yield line(
-            text(f"Use {POLICY_LABELS[best['policy']]}", "bold green"),
-            f" and save {dollars(best['saving_usd'])}.",
+            text(f"Use {POLICY_LABELS[best.policy]}", "bold green"),
+            f" and save {dollars(best.saving_usd)}.",
         )
-        yield best["setting"]
+        yield text(best.setting)
     else:
         yield line(text("Keep your cache policy.", "bold green"), " No other saves enough to matter.")
-    fixable = result["actual_usd"] - result["policies"]["misses_fixed"]
-    if fixable > max(0.005, best["saving_usd"] if best else 0):
+    fixable = result.actual_usd - result.policies["misses_fixed"]
+    if fixable > max(HALF_A_CENT, best.saving_usd if best else 0):
         yield f"Fixing the misses would save {dollars(fixable)}. See `cacheprof misses`."
 
 
-def _edit(edit: Record) -> Iterator[RenderableType]:
-    net = edit["net_saving_usd"]
-    yield f"On {edit['model']}, reads saved over {plural(edit['turns'], 'turn')}: {dollars(edit['reads_saved_usd'])}"
-    yield f"The tail, written again once: {dollars(edit['rewrite_usd'])}"
+def _edit(edit: EditPrice) -> Iterator[RenderableType]:
+    net = edit.net_saving_usd
+    yield f"On {edit.model}, reads saved over {plural(edit.turns, 'turn')}: {dollars(edit.reads_saved_usd)}"
+    yield f"The tail, written again once: {dollars(edit.rewrite_usd)}"
     yield text(
         f"The edit {'saves' if net > 0 else 'loses'} {dollars(abs(net))}.",
         "bold green" if net > 0 else "bold red",
     )
-    if edit["break_even_turns"]:
-        yield f"It breaks even after {plural(edit['break_even_turns'], 'turn')}."
+    if edit.break_even_turns:
+        yield f"It breaks even after {plural(edit.break_even_turns, 'turn')}."

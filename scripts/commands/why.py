@@ -5,19 +5,30 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.durations import duration
-from ledger.findings.calls import Record, open_calls
-from ledger.findings.request import explain
-from ledger.wording import VERDICT_STYLES, dollars, miss_sentence, plural, tokens, verdict
-from scripts.formats import print_json
+from classifier.wording import VERDICT_STYLES, dollars, duration, miss_sentence, plural, tokens, verdict
+from ledger.ledger import Ledger
+from ledger.queries.request import BlockPair, Explanation, ShownBlock, explain
 from scripts.options import json_option, ledger_option
-from scripts.terminal import Cell, indented, line, local, short_model, show, table, text
+from scripts.output.data import print_json
+from scripts.output.terminal import (
+    Cell,
+    Column,
+    indented,
+    label,
+    line,
+    local,
+    number,
+    short_model,
+    show,
+    table,
+    text,
+)
 
 _SIGNS = {
     "same": (" ", ""),
     "added": ("+", "green"),
     "removed": ("-", "red"),
-    "edited": ("~", "bold yellow"),
+    "edited": (label(""), "bold yellow"),
     "moved": ("↕", "yellow"),
 }
 _DIFF_STYLES = {"+": "green", "-": "red"}
@@ -30,7 +41,7 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 @json_option
 def command(request_id: str, ledger: Path, everything: bool, as_json: bool) -> None:
     """Set a request beside the one before it, block by block."""
-    with open_calls(ledger) as calls:
+    with Ledger(ledger).calls() as calls:
         found = explain(calls, ledger, request_id)
     if as_json:
         print_json(found)
@@ -38,50 +49,51 @@ def command(request_id: str, ledger: Path, everything: bool, as_json: bool) -> N
         show(*_verdict(found), "", _usage(found), "", *_blocks(found, everything), *_diffs(found))
 
 
-def _verdict(found: Record) -> Iterator[RenderableType]:
-    it = found["request"]
-    result = verdict(it["miss_cause"], it["cache_read_tokens"])
-    yield line(text(f"{result or 'Nothing cached'} {it['miss_cause'] or ''}", VERDICT_STYLES[result]))
+def _verdict(found: Explanation) -> Iterator[RenderableType]:
+    it = found.request
+    result = verdict(it.miss_cause, it.cache_read_tokens)
+    yield line(text(f"{result or 'Nothing cached'} {it.miss_cause or ''}", VERDICT_STYLES[result]))
     if result == "MISS":
-        yield miss_sentence(it["miss_detail"], it["lost_tokens"], it["wasted_usd"])
-    elif it["miss_detail"] or it["prefix_change"]:
-        yield it["miss_detail"] or f"The prefix changed, though little was lost: {it['prefix_change']}"
-    if it["miss_also"]:
-        yield f"Also true: {it['miss_also']}"
-    if it["provider_miss_reason"]:
-        agreement = {True: ", which agrees", False: ", which disagrees", None: ""}[it["provider_agrees"]]
-        yield f"The provider says {it['provider_miss_reason']}{agreement}."
-    if found["fix"]:
-        yield line(text("Fix: ", "green"), found["fix"])
+        yield miss_sentence(it.miss_detail, it.lost_tokens, it.wasted_usd)
+    elif it.miss_detail or it.prefix_change:
+        yield it.miss_detail or f"The prefix changed, though little was lost: {it.prefix_change}"
+    if it.miss_also:
+        yield f"Also true: {it.miss_also}"
+    if it.provider_miss_reason:
+        agreement = {True: ", which agrees", False: ", which disagrees", None: ""}[it.provider_agrees]
+        yield f"The provider says {it.provider_miss_reason}{agreement}."
+    if found.fix:
+        yield line(text("Fix: ", "green"), found.fix)
 
 
-def _usage(found: Record) -> RenderableType:
+def _usage(found: Explanation) -> RenderableType:
+    described = [Column("started", is_optional=True), label("kind", is_optional=True), label("model", is_optional=True)]
     return table(
-        ["", "id", "?started", "?~kind", "?~model", "?>idle", ">read", ">write", ">cost"],
+        ["", "id", *described, number("idle", is_optional=True), number("read"), number("write"), number("cost")],
         (
             [
-                text(label, "dim"),
-                it["id"][:8],
-                local(it["started_at"], "%H:%M:%S"),
-                it["kind"],
-                short_model(it["model"]),
-                "-" if it["idle_seconds"] is None else duration(it["idle_seconds"]),
-                tokens(it["cache_read_tokens"]),
-                tokens(it["cache_write_tokens"]),
-                dollars(it["cost_usd"]),
+                text(which, "dim"),
+                it.id[:8],
+                local(it.started_at, "%H:%M:%S"),
+                it.kind,
+                short_model(it.model),
+                "-" if it.idle_seconds is None else duration(it.idle_seconds),
+                tokens(it.cache_read_tokens),
+                tokens(it.cache_write_tokens),
+                dollars(it.cost_usd),
             ]
-            for label, it in (("before", found["previous"]), ("this", found["request"]))
+            for which, it in (("before", found.previous), ("this", found.request))
             if it
         ),
     )
 
 
-def _blocks(found: Record, everything: bool) -> Iterator[RenderableType]:
-    if not found["blocks"]:
+def _blocks(found: Explanation, everything: bool) -> Iterator[RenderableType]:
+    if not found.blocks:
         yield text("Its blocks are not in the ledger: it came from a transcript or an export, or was unread.", "dim")
         return
     rows: list[list[Cell]] = []
-    for (change, notable), group in groupby(found["blocks"], lambda it: (it["change"], _is_notable(it))):
+    for (change, notable), group in groupby(found.blocks, lambda it: (it.change, _is_notable(it))):
         run = list(group)
         hidden = 0 if everything or notable or len(run) < 5 else len(run) - 2
         for pair in [run[0], None, run[-1]] if hidden else run:
@@ -89,35 +101,31 @@ def _blocks(found: Record, everything: bool) -> Iterator[RenderableType]:
             if pair is None:
                 rows.append(["", "", text(sign, style), text(f"… {plural(hidden, 'block')} more", "dim"), ""])
                 continue
-            rows.append([*_side(pair["before"], style), text(sign, style), *_side(pair["after"], style)])
-            if pair["after"] and pair["after"]["read_ends_here"]:
+            rows.append([*_side(pair.before, style), text(sign, style), *_side(pair.after, style)])
+            if pair.after and pair.after.read_ends_here:
                 rows.append(["", "", "", text("└ the read ended about here", "cyan"), ""])
-    yield table(["~before", ">bytes", "", "~this request", ">bytes"], rows, gap=1)
+    yield table([label("before"), number("bytes"), "", label("this request"), number("bytes")], rows, gap=1)
 
 
-def _is_notable(pair: Record) -> bool:
-    return any(side and side["marker"] for side in (pair["before"], pair["after"])) or bool(
-        pair["after"] and pair["after"]["read_ends_here"]
-    )
+def _is_notable(pair: BlockPair) -> bool:
+    has_marker = any(side and side.marker for side in (pair.before, pair.after))
+    return has_marker or bool(pair.after and pair.after.read_ends_here)
 
 
-def _side(block: Record | None, style: str) -> list[Cell]:
+def _side(block: ShownBlock | None, style: str) -> list[Cell]:
     if block is None:
         return ["", ""]
-    marker = text(f" ◆{block['marker']}", "magenta") if block["marker"] else ""
-    path = block["path"].replace("].content[", "][").replace("].parts[", "][").removesuffix(".content")
+    marker = text(f" ◆{block.marker}", "magenta") if block.marker else ""
+    path = block.path.replace("].content[", "][").replace("].parts[", "][").removesuffix(".content")
     return [
-        line(text(path, style), marker, text(f" {block['name'] or block['type']}", style or "dim")),
-        f"{block['bytes']:,}",
+        line(text(path, style), marker, text(f" {block.name or block.type}", style or "dim")),
+        f"{block.bytes:,}",
     ]
 
 
-def _diffs(found: Record) -> Iterator[RenderableType]:
-    for diff in found["diffs"]:
-        yield from ("", text(diff["path"], "bold"))
-        yield from (indented(text(row, _DIFF_STYLES.get(row[0], "dim"))) for row in diff["lines"])
-    if not found["diffs"] and any(pair["change"] == "edited" for pair in found["blocks"]):
-        yield from (
-            "",
-            text("No text is kept by default. `cacheprof run --payloads 20` adds a diff here.", "dim"),
-        )
+def _diffs(found: Explanation) -> Iterator[RenderableType]:
+    for diff in found.diffs:
+        yield from ("", text(diff.path, "bold"))
+        yield from (indented(text(row, _DIFF_STYLES.get(row[0], "dim"))) for row in diff.lines)
+    if not found.diffs and any(pair.change == "edited" for pair in found.blocks):
+        yield from ("", text("No text is kept by default. `cacheprof run --payloads 20` adds a diff here.", "dim"))

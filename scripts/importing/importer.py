@@ -15,8 +15,8 @@ from classifier.sockets import SocketEvent
 from classifier.values import Exchange, Labels
 from ledger.config import load_config
 from ledger.errors import UserError
+from ledger.ledger import Ledger
 from ledger.recording.recorder import Recorder
-from ledger.storage import store
 from ledger.transfer import har, parquet
 from ledger.transfer.transcripts import Read, TranscriptReader
 from scripts.importing.sources import Format, format_of, open_source
@@ -48,13 +48,11 @@ def import_files(files: list[Path], ledger: Path, config: str | None, labels: La
         if recorder.inbox.held:
             raise UserError(f"Could not write to the inbox of {ledger}.")
     if tables := [(path, kind) for kind in ("parquet", "ledger") for path in by_format.get(kind, [])]:
-        with store.writing(ledger) as db:
+        with Ledger(ledger).writing() as db:
             for path, kind in tables:
+                read = parquet.import_ledger if kind == "ledger" else parquet.import_parquet
                 try:
-                    yield Outcome(
-                        path,
-                        Read((parquet.import_ledger if kind == "ledger" else parquet.import_parquet)(db, path)),
-                    )
+                    yield Outcome(path, read(db, path))
                 except UserError as error:
                     yield Outcome(path, error=str(error))
 

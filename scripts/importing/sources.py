@@ -65,5 +65,5 @@ def format_of(path: Path) -> Format:
     for pattern, kind in _SIGNATURES.items():
         if re.match(pattern, opening, re.DOTALL):
             return kind
-    is_har = ".har" in path.name.lower() or re.match(rb'[^{]{0,8}\{\s*"log"', opening)
+    is_har = re.search(r"\.har(\.gz|\.xz)?$", path.name.lower()) or re.match(rb'[^{]{0,8}\{\s*"log"', opening)
     return "har" if is_har else "transcript"

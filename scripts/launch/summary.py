@@ -8,14 +8,13 @@ import duckdb
 from rich.console import RenderableType
 
 from ledger.errors import UserError
-from ledger.findings import totals
-from ledger.findings.calls import open_calls
-from ledger.wording import caveats
+from ledger.ledger import Ledger
+from ledger.queries import totals
 from scripts.commands.report import headline
 from scripts.launch.agents import Agent
 from scripts.launch.daemons import running_daemons
+from scripts.output.terminal import show, text
 from scripts.proxy.client import Farewell
-from scripts.terminal import show, text
 
 _LOG_LINES = 10
 
@@ -30,16 +29,16 @@ def _summary(ledger: Path, run_id: str, agent: Agent | None, farewell: Farewell)
     for host in farewell.want_certificates:
         yield text(f"{host} asks for a client certificate, so its calls were tunnelled and not recorded.", "yellow")
     try:
-        with open_calls(ledger) as calls:
+        with Ledger(ledger).calls() as calls:
             summary = totals.summary(calls.where(f"run_id = '{run_id}'"))
     except (UserError, duckdb.Error) as error:
         if not any(str(error) in line for line in farewell.log):
             yield f"cacheprof: {error}"
         return
-    if summary["requests"]:
-        more = "cacheprof misses" if summary["misses"] else "cacheprof report"
+    if summary.requests:
+        more = "cacheprof misses" if summary.misses else "cacheprof report"
         yield from ("", *headline(summary))
-        yield from (text(note, "dim") for note in (*caveats(summary), f"More: {more}"))
+        yield from (text(note, "dim") for note in (*summary.caveats(), f"More: {more}"))
     elif not farewell.want_certificates:
         yield from _why_nothing(agent, farewell.tunnelled)
 

@@ -9,45 +9,42 @@ from pathlib import Path
 
 import jinja2
 
-from classifier.durations import duration
-from ledger import wording
+from classifier import wording
 from ledger.config import load_config
-from ledger.findings import context, policies, totals
-from ledger.findings.advice import advise
-from ledger.findings.calls import Calls, Record
-from ledger.findings.timeline import timelines
+from ledger.queries import totals
+from ledger.queries.advice import review
+from ledger.queries.calls import Calls
+from ledger.queries.policies import POLICY_LABELS
+from ledger.queries.request import StoredPrompt
+from ledger.queries.timeline import Step, timelines
 from ledger.storage.paths import write_private
-from scripts.formats import plain
+from scripts.output.data import plain
 
 _FOLDER = Path(__file__).parent
 _PARTS_SHOWN = 8
+_PAUSE_SECONDS = 120  # a longer one is marked on the timeline
 
 
 def write_page(calls: Calls, path: Path) -> None:
-    summary, filling = totals.summary(calls), context.composition(calls)
-    replay = policies.replay(calls, load_config().keep_warm.max_pings)
-    conversations = timelines(calls)
+    found, conversations = review(calls, load_config().keep_warm.max_pings), timelines(calls)
+    policies = [(POLICY_LABELS[name], cost) for name, cost in found.replay.policies.items()]
+    days = totals.summary(calls, "day").groups
     chart_data = {
-        "kinds": _bars((it["kind"], it["cost_usd"]) for it in summary["groups"]),
-        "days": [{"day": day, "cost": cost, "wasted": wasted} for day, cost, wasted in _days(calls)],
-        "context": _bars(
-            (wording.fill_label(it["part"], it["name"]), it["cost_usd"]) for it in filling["parts"][:_PARTS_SHOWN]
-        ),
-        "policies": _bars(
-            [("what you paid", replay["actual_usd"])]
-            + [(wording.POLICY_LABELS[name], cost) for name, cost in replay["policies"].items()]
-        ),
-        "conversations": [[_turn(turn, it["id"]) for turn in it["turns"]] for it in conversations],
+        "kinds": _bars((it.key, it.cost_usd) for it in found.totals.groups),
+        "days": [{"day": it.key, "cost": it.cost_usd or 0, "wasted": it.wasted_usd or 0} for it in days],
+        "context": _bars((it.label, it.cost_usd) for it in found.context.parts[:_PARTS_SHOWN]),
+        "policies": _bars([("what you paid", found.replay.actual_usd), *policies]),
+        "conversations": [list(map(_step, it.steps)) for it in conversations],
     }
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["visible"] = wording.safe
     page = templates.get_template("page.html").render(
-        summary=summary,
-        advice=advise(calls, replay, filling),
-        replay=replay,
-        filling=filling,
+        summary=found.totals,
+        advice=found.advice,
+        replay=found.replay,
+        filling=found.context,
         conversations=conversations,
         data=plain(chart_data),
         plotly=_plotly(),
@@ -56,48 +53,41 @@ def write_page(calls: Calls, path: Path) -> None:
     write_private(path, page.encode())
 
 
-def _days(calls: Calls) -> list[tuple[str, float, float]]:
-    return [(it["day"], it["cost_usd"] or 0, it["wasted_usd"] or 0) for it in totals.summary(calls, "day")["groups"]]
-
-
-def _bars(pairs: Iterable[tuple[str | None, float | None]]) -> list[Record]:
+def _bars(pairs: Iterable[tuple[str | None, float | None]]) -> list[dict[str, object]]:
     return [{"label": wording.safe(label), "usd": usd or 0, "text": wording.dollars(usd)} for label, usd in pairs]
 
 
-def _turn(turn: Record, conversation_id: str) -> Record:
-    verdict, prompt = wording.verdict(turn["miss_cause"], turn["cache_read_tokens"]), turn["prompt"]
-    detail = turn["miss_detail"] and wording.safe(turn["miss_detail"])
+def _step(step: Step) -> dict[str, object]:
+    call, idle = step.call, step.call.idle_seconds or 0
+    verdict, detail = wording.verdict(call.miss_cause, call.cache_read_tokens), wording.safe(call.miss_detail or "")
+    alive = []
+    for it in step.alive:
+        is_own = it.conversation_id == call.conversation_id
+        name = "this conversation" if is_own else f"{it.kind} {it.conversation_id[:6]}"
+        alive.append([name, wording.tokens(it.tokens), wording.duration(it.seconds_left(call.started))])
     return {
-        "id": turn["id"],
-        "at": turn["started_at"],
-        "title": f"{turn['kind']} on {wording.safe(turn['model'])}, {wording.dollars(turn['cost_usd'])}",
-        "read": turn["cache_read_tokens"] or 0,
-        "written": turn["cache_write_tokens"] or 0,
-        "uncached": turn["uncached_tokens"] or 0,
-        "idle": duration(turn["idle_seconds"]) if (turn["idle_seconds"] or 0) >= 120 else None,
+        "id": call.id,
+        "at": call.started_at,
+        "title": f"{call.kind} on {wording.safe(call.model)}, {wording.dollars(call.cost_usd)}",
+        "read": call.cache_read_tokens or 0,
+        "written": call.cache_write_tokens or 0,
+        "uncached": call.uncached_tokens or 0,
+        "idle": wording.duration(idle) if idle >= _PAUSE_SECONDS else None,
         "verdict": verdict,
-        "cause": turn["miss_cause"],
-        "detail": wording.miss_sentence(detail, turn["lost_tokens"], turn["wasted_usd"])
-        if verdict == "MISS"
-        else detail,
-        "alive": [
-            [
-                "this conversation"
-                if it["conversation_id"] == conversation_id
-                else f"{it['kind']} {it['conversation_id'][:6]}",
-                wording.tokens(it["tokens"]),
-                duration(it["seconds_left"]),
-            ]
-            for it in turn["alive"]
-        ],
-        "prompt": prompt
-        and {key: prompt[key] for key in ("base_id", "kept", "blocks_read", "marked")}
-        | {
-            "blocks": [
-                [it["position"], it["path"], it["type"], wording.safe(it["name"] or ""), it["size"]]
-                for it in prompt["blocks"]
-            ]
-        },
+        "cause": call.miss_cause,
+        "detail": wording.miss_sentence(detail, call.lost_tokens, call.wasted_usd) if verdict == "MISS" else detail,
+        "alive": alive,
+        "prompt": _prompt(step.prompt) if step.prompt else None,
+    }
+
+
+def _prompt(prompt: StoredPrompt) -> dict[str, object]:
+    return {
+        "base_id": prompt.base_id,
+        "kept": prompt.kept,
+        "blocks_read": prompt.blocks_read,
+        "marked": [{"block": it.index, "ttl": it.ttl} for it in prompt.markers],
+        "blocks": [[it.position, it.path, it.type, wording.safe(it.name or ""), it.size] for it in prompt.blocks],
     }
 
 

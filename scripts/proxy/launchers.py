@@ -46,7 +46,7 @@ class Launchers:
         await self._life.catch_up()
         if run_id:
             self._inspector.unread[run_id] = Unread()
-        await asyncio.to_thread(ctx.master.addons.get("cacheprof_ttl").refresh_plan)
+        await asyncio.to_thread(ctx.master.addons.get("cacheprof_levers").refresh_plan)
         config = ctx.master.addons.get("cacheprof_options").config
         return {
             "config_error": self._life.config_error,

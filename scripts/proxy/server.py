@@ -23,7 +23,7 @@ from scripts.proxy.routes import Upstream
 from scripts.proxy.settings import PROFILER, ProxySettings, authority_folder
 
 _KEY_BITS = 2048
-_OUR_LOGGERS = ("ledger", "cacheprof")
+_OUR_LOGGERS = ("addons", "ledger", "cacheprof")
 
 
 def _create_authority() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from classifier.loose import without
+from classifier.json_values import without
 from classifier.values import Json
 from scripts.simulator.cache import Piece
 from scripts.simulator.turn import Answer, Refused, Served, Turn, words

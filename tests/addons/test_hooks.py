@@ -10,12 +10,10 @@ from mitmproxy.proxy.mode_specs import ProxyMode
 from mitmproxy.test import taddons, tflow
 from mitmproxy.websocket import WebSocketMessage
 
-from addons import flows, tap, ttl
+from addons import flows, levers, tap
 from addons.guard import Guard
-from addons.lever import Outgoing
+from addons.levers import Levers
 from addons.options import Options
-from addons.shape import Shape
-from addons.ttl import Ttl
 from ledger.recording import faults
 from scripts.simulator.agent import text, tool
 from tests.support.wire import MARK, ask
@@ -33,12 +31,12 @@ def flow_of(body, url=ANTHROPIC, headers=None, live=True):
     return flow
 
 
-def pass_through(lever, ledger, *requests, **settings):
+def pass_through(ledger, *requests, **settings):
     """Whether each request was changed by a fresh addon, as after a restart."""
 
     async def run():
         options = Options()
-        addon, originals = lever(options), [flow.request.raw_content for flow in requests]
+        addon, originals = Levers(options), [flow.request.raw_content for flow in requests]
         with taddons.context(options, addon) as context:
             context.options.update(cacheprof_ledger=str(ledger), **{f"cacheprof_{k}": v for k, v in settings.items()})
             for flow in requests:
@@ -74,24 +72,24 @@ def pass_through(lever, ledger, *requests, **settings):
         (flow_of(b'{"cache_control": {"type": "ephemeral"}'), False),
     ],
 )
-def test_b21_b23_the_ttl_is_rewritten_only_where_it_is_safe(ledger, flow, changed):
-    assert pass_through(Ttl, ledger, flow, ttl="1h") == [changed]
+def test_the_ttl_is_rewritten_only_where_it_is_safe(ledger, flow, changed):
+    assert pass_through(ledger, flow, ttl="1h") == [changed]
     assert flows.rewrite_of(flow).levers == ("ttl=1h",) * changed
 
 
 def test_the_ttl_is_left_alone_by_default(ledger):
-    assert pass_through(Ttl, ledger, flow_of(MARKED)) == [False]
+    assert pass_through(ledger, flow_of(MARKED)) == [False]
 
 
 def test_a_compressed_request_stays_compressed(ledger):
     flow = flow_of(gzip.compress(json.dumps(MARKED).encode()), headers={"content-encoding": "gzip"})
-    pass_through(Ttl, ledger, flow, ttl="1h")
+    pass_through(ledger, flow, ttl="1h")
     assert b'"ttl":"1h"' in gzip.decompress(flow.request.raw_content)
     assert int(flow.request.headers["content-length"]) == len(flow.request.raw_content)
 
 
 def test_the_reason_for_leaving_a_request_alone_is_given_once(ledger, caplog):
-    pass_through(Ttl, ledger, *(flow_of(MARKED, headers={"x-amz-content-sha256": "0"}) for _ in range(3)), ttl="1h")
+    pass_through(ledger, *(flow_of(MARKED, headers={"x-amz-content-sha256": "0"}) for _ in range(3)), ttl="1h")
     assert caplog.text.count("it is signed") == 1
 
 
@@ -102,15 +100,15 @@ def turn(number, headers=SESSION, opening="Go.", **fields):
 
 
 def test_auto_needs_history_and_never_changes_course(lab):
-    assert pass_through(Ttl, lab.ledger, turn(0), ttl="auto") == [False]
+    assert pass_through(lab.ledger, turn(0), ttl="auto") == [False]
     agent = lab.agent(think_seconds=900)
     for number in range(30):
         agent.ask(f"Question {number}")
     fresh, warm = ({"x-claude-code-session-id": name} for name in ("fresh", "warm"))
     requests = turn(1), turn(1, warm), turn(0, fresh), turn(1, fresh)
-    assert pass_through(Ttl, lab.ledger, *requests, ttl="auto") == [False, False, True, True]
+    assert pass_through(lab.ledger, *requests, ttl="auto") == [False, False, True, True]
     lab.cli("prune", "--harness", "claude-code", "--yes")
-    assert pass_through(Ttl, lab.ledger, turn(2, fresh), ttl="auto") == [True]
+    assert pass_through(lab.ledger, turn(2, fresh), ttl="auto") == [True]
 
 
 @pytest.mark.parametrize("has_ids", [True, False])
@@ -123,10 +121,10 @@ def test_shaping_spares_a_warm_conversation_and_survives_a_restart(ledger, tmp_p
     config.write_text("shape: {drop_tools: [idle]}")
     title = turns("warm", 0, system="You are naming a coding session")
     requests = [*title, *turns("warm", 3), *turns("new", 0, 1), *turns("warm", 4)]
-    assert pass_through(Shape, ledger, *requests, config=str(config)) == [False, False, True, True, False]
+    assert pass_through(ledger, *requests, config=str(config)) == [False, False, True, True, False]
     config.write_text("shape: {drop_tools: [a]}")
     [resumed] = turns("new", 2)
-    pass_through(Shape, ledger, resumed, config=str(config))
+    pass_through(ledger, resumed, config=str(config))
     assert [it["name"] for it in resumed.request.json()["tools"]] == ["a"]
 
 
@@ -156,14 +154,14 @@ def test_other_machines_are_refused_unless_an_address_is_named(peer, listen_host
     assert bool(client.error) == refused
 
 
-def test_b17_a_silent_provider_is_not_cut_off_after_ten_minutes():
+def test_a_silent_provider_is_not_cut_off_after_ten_minutes():
     guard = Guard(Options())
     with taddons.context(guard) as context:
         guard.running()
         assert context.options.tcp_timeout == 24 * 3600
 
 
-def test_b14_the_tap_returns_each_chunk_and_keeps_a_bounded_copy(monkeypatch):
+def test_the_tap_returns_each_chunk_and_keeps_a_bounded_copy(monkeypatch):
     monkeypatch.setattr(tap, "MAX_BODY", 5)
     flow, addon = flow_of(MARKED), tap.Tap()
     flow.response = http.Response.make(200)
@@ -173,7 +171,7 @@ def test_b14_the_tap_returns_each_chunk_and_keeps_a_bounded_copy(monkeypatch):
     assert (flow.response.raw_content, bool(flows.exchange_of(flow).dropped)) == (b"abc", True)
 
 
-def test_b19_a_long_socket_keeps_only_its_last_messages():
+def test_a_long_socket_keeps_only_its_last_messages():
     flow, addon = tflow.twebsocketflow(messages=False), tap.Tap()
     flow.live = True
     for _ in range(100):
@@ -193,17 +191,17 @@ def test_a_raw_tunnel_keeps_only_its_last_messages():
 def test_the_plan_of_auto_follows_the_ledger_while_the_proxy_runs(lab, monkeypatch):
     async def first_turns():
         options = Options()
-        addon, requests = Ttl(options), [turn(0, {"x-claude-code-session-id": name}) for name in "ab"]
+        addon, requests = Levers(options), [turn(0, {"x-claude-code-session-id": name}) for name in "ab"]
         with taddons.context(options, addon) as context:
             context.options.update(cacheprof_ledger=str(lab.ledger), cacheprof_ttl="auto")
             await addon.request(requests[0])
             agent = lab.agent(think_seconds=900)
             for number in range(30):
                 agent.ask(f"Question {number}")
-            monkeypatch.setattr(ttl, "PLAN_SECONDS", 0)
+            monkeypatch.setattr(levers, "PLAN_SECONDS", 0)
             await addon.request(turn(1))
             await asyncio.get_running_loop().shutdown_default_executor()
-            addon._rewrite(Outgoing(requests[1], options))
+            addon.apply(requests[1])
         return [flows.rewrite_of(flow).levers for flow in requests]
 
     assert asyncio.run(first_turns()) == [(), ("ttl=1h",)]
@@ -215,3 +213,13 @@ def test_a_lasting_fault_is_logged_again_after_a_while(monkeypatch, caplog):
         monkeypatch.setattr(faults.time, "monotonic", lambda now=now: now)
         log.note("could not write", "the disk is full")
     assert caplog.text.count("the disk is full") == 2
+
+
+def test_a_row_keeps_what_the_agent_sent_beside_what_left(lab, tmp_path):
+    (tmp_path / "config.yaml").write_text("shape: {drop_tools: [complete_task]}")
+    headers = {"user-agent": "GeminiCLI/1"}
+    main, subagent = turn(0, headers), turn(0, headers)
+    subagent.request.content = json.dumps(main.request.json() | {"tools": [tool("a"), tool("complete_task")]}).encode()
+    pass_through(lab.ledger, main, subagent, ttl="1h", config=str(tmp_path / "config.yaml"))
+    [row] = lab.recorder.record(flows.exchange_of(subagent))
+    assert (row.kind, row.rewrites, row.breakpoints_1h) == ("subagent", "drop_tools,ttl=1h", 0)

@@ -19,7 +19,7 @@ HOSTILE = "=cmd|[bold]\x1b]0;owned\x07\x1b[2J\u202e</script><img src=x onerror=a
 SCREENS = ["report", "turns", "misses", "advise", "whatif", "quota", "top", "status"]
 
 
-def test_b9_the_hit_rate_is_weighted_by_tokens_and_leaves_out_the_unreported(lab):
+def test_the_hit_rate_is_weighted_by_tokens_and_leaves_out_the_unreported(lab):
     lab.record(MESSAGES, ask("a"), message(usage(100, 850, 0)))
     lab.record(MESSAGES, ask("b"), message(usage(0, 0, 50)))
     lab.record("/v1/chat/completions", {"model": "gpt-5.5"}, {"usage": {"prompt_tokens": 9000}})
@@ -142,7 +142,7 @@ def test_sql_gives_an_array_of_objects(ledger):
     assert json.loads(output.stdout) == [{"a": 1.5, "a_1": 2, "b": None, "c": False}]
 
 
-def test_b30_status_and_top_answer_while_the_ledger_is_held(lab):
+def test_status_and_top_answer_while_the_ledger_is_held(lab):
     lab.now = time.time() - 100
     lab.warm_agent(session="mine", ttl="1h")
     mine = lab.last

@@ -111,7 +111,7 @@ def test_the_live_row_wins_in_either_order(lab, transcripts, live_first):
     ]
 
 
-def test_b10_a_forked_codex_rollout_does_not_repeat_its_parent(ledger):
+def test_a_forked_codex_rollout_does_not_repeat_its_parent(ledger):
     def line(kind, **payload):
         return {"payload": payload | {"padding": "x" * 300}, "timestamp": "2027-01-02T09:00:00Z", "type": kind}
 
@@ -209,3 +209,7 @@ def test_importing_pruned_calls_again_stores_their_blocks_once(ledger):
     cli("prune", "--until", last.isoformat(), "--yes", "--ledger", ledger)
     assert imported(ledger, CAPTURE, "--again")["added"] == 3
     assert query(ledger, "SELECT count(*) FROM prompts") == [(4,)]
+
+
+def test_a_transcript_is_not_taken_for_a_har_by_its_name(ledger, tmp_path):
+    assert imported(ledger, write_lines(tmp_path / "my.harness.jsonl", [reply_line("m1", 0, usage())]))["added"] == 1

@@ -11,24 +11,24 @@ def split(hour):
     return {"cache_creation": {"ephemeral_1h_input_tokens": hour, "ephemeral_5m_input_tokens": 0}}
 
 
-def test_b1_stream_counts_replace_each_other(lab):
+def test_stream_counts_replace_each_other(lab):
     last = {"cache_creation_input_tokens": 40_000, "cache_read_input_tokens": None, "output_tokens": 64}
     row = lab.record(MESSAGES, ask(), sse(stream_events(usage(3, 70, 40_000, 4), last)))
     assert (counts_of(row), row.outcome) == ((3, 70, 40_000, 64), "ok")
 
 
-def test_b3_a_streamed_1h_write_keeps_its_price(lab):
+def test_a_streamed_1h_write_keeps_its_price(lab):
     row = lab.record(MESSAGES, ask(), sse(stream_events(usage(0, 0, 5000, **split(5000)), usage(0, 0, 5000, 0))))
     assert (row.cache_write_1h_tokens, row.cost_usd) == (5000, pytest.approx(5000 * 4e-6))
 
 
-def test_b4_what_server_tools_write_lasts_five_minutes(lab):
+def test_what_server_tools_write_lasts_five_minutes(lab):
     last = usage(0, 0, 90_000, 0, server_tool_use={"web_search_requests": 2})
     row = lab.record(MESSAGES, ask(), sse(stream_events(usage(0, 0, 30_000, **split(30_000)), last)))
     assert row.cost_usd == pytest.approx(30_000 * 4e-6 + 60_000 * 2.5e-6 + 0.02)
 
 
-def test_b7_compaction_and_advisor_passes_are_added_at_their_own_price(lab):
+def test_compaction_and_advisor_passes_are_added_at_their_own_price(lab):
     passes = [
         usage(100_000, output=0, type="compaction"),
         usage(1000, output=0, type="advisor_message", model="claude-fable-5-1"),
@@ -66,7 +66,7 @@ def test_a_refusal_before_any_output_is_free(lab):
         (2, [{"type": "error", "error": {"type": "api_error"}}], {}, "error"),
     ],
 )
-def test_b16_a_stream_that_ends_early_keeps_its_usage(lab, kept, extra, fields, outcome):
+def test_a_stream_that_ends_early_keeps_its_usage(lab, kept, extra, fields, outcome):
     row = lab.record(MESSAGES, ask(), sse(stream_events(usage(3, 70, 9))[:kept] + extra), **fields)
     assert (row.outcome, counts_of(row)[:3]) == (outcome, (3, 70, 9))
 
@@ -99,7 +99,7 @@ def test_markers_are_found_wherever_the_api_allows_one_and_nowhere_else(lab):
     ]
 
 
-def test_b23_bedrock_invoke_is_priced_by_the_model_in_its_url(lab):
+def test_bedrock_invoke_is_priced_by_the_model_in_its_url(lab):
     path = "/model/us.anthropic.claude-opus-5-6/invoke-with-response-stream"
     request = {"anthropic_version": "bedrock-2023-05-31", "messages": []}
     row = lab.record(path, request, aws_chunks(stream_events(usage(1000), {"output_tokens": 0})), host="localhost")

@@ -65,12 +65,12 @@ def test_every_cut_of_a_stream_yields_only_whole_events(frame):
         assert seen == EVENTS[: len(seen)]
 
 
-def test_b15_only_cr_and_lf_end_a_line():
+def test_only_cr_and_lf_end_a_line():
     body = ': ping\r\n\r\ndata: {"text":\r\ndata: "a\u2028b\x85é"}\r\n\r\ndata: [DONE]\r\r'.encode()
     assert list(events(body)) == [{"text": "a\u2028b\x85é"}, {END_OF_STREAM: True}]
 
 
-def test_b15_half_an_emoji_is_replaced_and_nothing_else():
+def test_half_an_emoji_is_replaced_and_nothing_else():
     assert parse(rb'["\ud83d", "\ud83d\ude00", "\\ud83d"]') == ["\ufffd", "😀", "\\ud83d"]
 
 

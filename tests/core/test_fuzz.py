@@ -11,7 +11,7 @@ from copy import deepcopy
 import pytest
 
 from classifier.dialects import find_endpoint
-from classifier.rewrites.ttl import Markers
+from classifier.rewrites.ttl import with_ttl
 from classifier.sockets import Frame, Opened
 from classifier.values import Exchange, Unreadable
 from scripts.simulator.agent import text, tool
@@ -140,7 +140,7 @@ def test_the_ttl_rewrite_changes_every_marker_or_refuses(path):
     for _ in range(ROUNDS):
         body = mutated(SAMPLES[path], rng)
         try:
-            rewritten = dialect.read_request(json.loads(Markers(json.dumps(body).encode(), dialect).with_ttl("1h")))
+            rewritten = dialect.read_request(with_ttl(dialect.read_request(body), "1h"))
         except Unreadable:
             continue
         original = dialect.read_request(body)

@@ -14,7 +14,7 @@ with_and_without_ids = pytest.mark.parametrize("session", ["s", None])
 
 
 @with_and_without_ids
-def test_b29_parallel_subagents_with_one_system_prompt_keep_apart(lab, session):
+def test_parallel_subagents_with_one_system_prompt_keep_apart(lab, session):
     agent = lab.warm_agent(session=session)
     parent = lab.last
     helpers, ends = [agent.subagent(f"h{n}") for n in range(12)], {}
@@ -131,7 +131,7 @@ def test_a_resume_in_a_new_proxy_is_explained_to_the_line(lab, session):
     assert lab.last.miss_detail == "system[2] edited at line 2: timestamp"
 
 
-def test_b19_memory_is_bounded_and_idle_conversations_outlive_old_turns(lab, monkeypatch):
+def test_memory_is_bounded_and_idle_conversations_outlive_old_turns(lab, monkeypatch):
     monkeypatch.setattr(memory, "MAX_TRACES", 12)
     idle = lab.warm_agent()
     end = lab.last

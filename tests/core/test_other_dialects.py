@@ -18,7 +18,7 @@ def chat(lab, counts, model="gpt-5.6-sol", host="api.openai.com", **reply):
     return lab.record(CHAT, {"model": model, "messages": []}, whole, host=host)
 
 
-def test_b2_b5_b6_openai_counts_are_made_disjoint(lab):
+def test_openai_counts_are_made_disjoint(lab):
     details = {"prompt_tokens_details": {"cached_tokens": 900, "cache_write_tokens": 60}}
     thinking = {"completion_tokens": 250, "completion_tokens_details": {"reasoning_tokens": 50}}
     row = chat(lab, {"prompt_tokens": 1000, "total_tokens": 1250} | details | thinking)
@@ -55,7 +55,7 @@ def test_openrouter_markers_on_the_request_a_message_and_a_block(lab):
     assert [marker.path for marker in row.markers] == ["messages[0].content[0]", "messages[1]", "cache_control"]
 
 
-def test_b31_a_stream_without_usage_is_null_and_a_later_null_erases_nothing(lab):
+def test_a_stream_without_usage_is_null_and_a_later_null_erases_nothing(lab):
     request, finish = {"model": "gpt-5.5", "messages": []}, {"choices": [{"delta": {}, "finish_reason": "stop"}]}
     row = lab.record(CHAT, request, sse([finish]))
     assert (row.outcome, row.cost_usd, counts_of(row)) == ("ok", None, (None,) * 4)
@@ -69,7 +69,7 @@ def completed(reply_id, prompt, cached=0, **more):
     return {"type": "response.completed", "response": {"id": reply_id, "usage": counts}} | more
 
 
-def test_b12_a_stream_needs_no_content_type_and_cache_options_are_recorded(lab):
+def test_a_stream_needs_no_content_type_and_cache_options_are_recorded(lab):
     block = {"type": "input_text", "text": "u", "prompt_cache_breakpoint": {"mode": "explicit"}}
     request = {
         "model": "gpt-5.6-sol",
@@ -84,7 +84,7 @@ def test_b12_a_stream_needs_no_content_type_and_cache_options_are_recorded(lab):
     assert len(stored["cache_key"]) == 16
 
 
-def test_b7_the_compact_endpoint_is_a_priced_compaction(lab):
+def test_the_compact_endpoint_is_a_priced_compaction(lab):
     reply = {"output": [], "usage": {"input_tokens": 1000, "output_tokens": 10}}
     row = lab.record(f"{RESPONSES}/compact", {"model": "gpt-5.5", "input": []}, reply, host="api.openai.com")
     assert (row.kind, row.model, row.outcome, row.cost_usd > 0) == ("compaction", "gpt-5.5", "ok", True)
@@ -113,7 +113,7 @@ class Socket:
         return self.feed(Frame(self.name, False, self.lab.now, json.dumps(event, indent=1).encode()))
 
 
-def test_b18_each_turn_of_each_lane_is_a_row_as_it_ends(lab):
+def test_each_turn_of_each_lane_is_a_row_as_it_ends(lab):
     socket = Socket(lab)
     socket.create(generate=False)
     [prewarm] = socket.answer(completed("r0", 0))
@@ -128,7 +128,7 @@ def test_b18_each_turn_of_each_lane_is_a_row_as_it_ends(lab):
     assert len({row.id for row in (prewarm, left, right, unfinished)}) == 4
 
 
-def test_b18_a_resumed_socket_is_compared_with_the_deltas_before_it(lab):
+def test_a_resumed_socket_is_compared_with_the_deltas_before_it(lab):
     first = Socket(lab)
     first.create("question", instructions="Today is 2027-01-01")
     first.answer(completed("r1", 9000))
@@ -153,7 +153,7 @@ def test_a_socket_error_and_its_quota_event(lab):
 
 
 @pytest.mark.parametrize("frame", [sse, list, lambda events: sse({"response": it} for it in events)])
-def test_b2_b6_gemini_as_events_as_an_array_and_in_the_login_envelope(lab, frame):
+def test_gemini_as_events_as_an_array_and_in_the_login_envelope(lab, frame):
     counts = {"promptTokenCount": 1000, "cachedContentTokenCount": 900, "toolUsePromptTokenCount": 7}
     last = {
         "candidates": [{"finishReason": "STOP"}],

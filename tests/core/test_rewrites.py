@@ -4,11 +4,12 @@ import random
 import pytest
 
 from classifier.cache.blocks import Fingerprinter
-from classifier.dialects import anthropic, chat, converse
+from classifier.dialects import Endpoint, anthropic, chat, converse
 from classifier.rewrites.ping import ping_body
-from classifier.rewrites.shaping import Shaping, apply_shape
+from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
+from classifier.rewrites.shaping import Shaping
 from classifier.rewrites.trimming import cut, strip_noise
-from classifier.rewrites.ttl import Markers
+from classifier.tables import Tables
 from classifier.values import Unreadable
 from scripts.simulator.agent import prose, text, tool
 from tests.support.wire import MARK, MESSAGES, ask
@@ -22,21 +23,36 @@ BODY = rb"""{ "messages" : [{"role": "assistant", "content": [
   "cache_control": @ }"""
 
 
+def rewritten(body, dialect, shape=None, ttl=None):
+    result = rewrite(Outgoing(Endpoint(dialect), MESSAGES, {}, body, Tables()), steps_for(shape, ttl), "host")
+    return result[0] if result else body
+
+
 def filled(plain, scoped):
     return BODY.replace(b"@", plain).replace(b"#", scoped)
 
 
-def test_b20_b21_b22_every_marker_changes_and_no_other_byte():
+def test_every_marker_changes_and_no_other_byte():
     original = filled(b'{ "type" : "ephemeral" }', b'{"scope": "global", "ttl": "5m", "type": "ephemeral"}')
-    long = Markers(original, anthropic).with_ttl("1h")
-    assert long == filled(b'{"type":"ephemeral","ttl":"1h"}', b'{"scope":"global","ttl":"1h","type":"ephemeral"}')
-    assert Markers(long, anthropic).with_ttl("5m") == long.replace(b'"1h"', b'"5m"')
-    assert Markers(original, anthropic).with_ttl("5m") == original
+    long = rewritten(original, anthropic, ttl="1h")
+    assert long == filled(b'{"type":"ephemeral","ttl":"1h"}', b'{"scope": "global", "ttl": "1h", "type": "ephemeral"}')
+    assert rewritten(long, anthropic, ttl="5m") == long.replace(b'"1h"', b'"5m"')
+    assert rewritten(original, anthropic, ttl="5m") == original
 
 
-def test_one_marker_that_cannot_be_changed_stops_them_all():
-    with pytest.raises(Unreadable):
-        Markers(filled(b'{"type": "ephemeral"}', b'{"type": "ephemeral", "new": {"a": 1}}'), anthropic).with_ttl("1h")
+def test_a_body_that_repeats_a_key_is_left_alone():
+    with pytest.raises(Unreadable, match="repeats a key"):
+        rewritten(b'{"cache_control": 1, "a": 2, "cache_control": {"type": "ephemeral"}}', anthropic, ttl="1h")
+
+
+def test_shaping_and_the_ttl_together_change_nothing_else():
+    body = rb"""{"tools": [{"name": "a"}, {"name": "b", "cache_control": {"type": "x"}}], "n": 1.50,
+        "messages": [{"role": "user", "content": "half \ud83d"}]}"""
+    expected = body.replace(
+        b'{"name": "a"}, {"name": "b", "cache_control": {"type": "x"}}',
+        b'{"cache_control":{"type":"x","ttl":"1h"},"name":"a"}',
+    )
+    assert rewritten(body, anthropic, Shaping(drop_tools=("b",)), "1h") == expected
 
 
 @pytest.mark.parametrize(
@@ -47,8 +63,8 @@ def test_one_marker_that_cannot_be_changed_stops_them_all():
     ],
 )
 def test_markers_in_other_dialects(dialect, body):
-    rewritten = dialect.read_request(json.loads(Markers(json.dumps(body).encode(), dialect).with_ttl("1h")))
-    assert [it.ttl for it in rewritten.markers] == ["1h"] * len(dialect.read_request(body).markers) != []
+    after = dialect.read_request(json.loads(rewritten(json.dumps(body).encode(), dialect, ttl="1h")))
+    assert [it.ttl for it in after.markers] == ["1h"] * len(dialect.read_request(body).markers) != []
 
 
 def test_a_cut_keeps_the_head_and_the_tail_and_says_so():
@@ -63,9 +79,7 @@ def test_noise_goes_and_failures_stay():
 
 
 def shaped(body, shape):
-    request = anthropic.read_request(json.loads(json.dumps(body)))
-    apply_shape(request, shape)
-    return request.body
+    return json.loads(rewritten(json.dumps(body).encode(), anthropic, shape))
 
 
 def test_a_dropped_tool_hands_on_its_marker_and_a_needed_one_stays():
@@ -105,7 +119,7 @@ def test_a_shaped_turn_is_a_prefix_of_the_next(seed):
         ({"thinking": {"type": "enabled", "budget_tokens": 2000}}, 2001),
     ],
 )
-def test_b28_a_ping_is_the_cheapest_form_that_the_api_accepts(fields, max_tokens):
+def test_a_ping_is_the_cheapest_form_that_the_api_accepts(fields, max_tokens):
     body = ask(stream=True, **MARK, **fields)
     ping = ping_body(anthropic.read_request(body), MESSAGES)
     assert ping | {"stream": True} == body | {"max_tokens": max_tokens}

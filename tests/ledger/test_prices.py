@@ -21,14 +21,14 @@ def cost(lab, model, counts, path=MESSAGES, **fields):
         ("claude-fable-5-1", 1000, (10, 50, 0.25, 12.5, 20)),
     ],
 )
-def test_b8_the_rates_that_claude_code_applies(lab, model, tokens, rates):
+def test_the_rates_that_claude_code_applies(lab, model, tokens, rates):
     hour = {"cache_creation": {"ephemeral_1h_input_tokens": tokens}}
     each = [(tokens, 0, 0, 0), (0, 0, 0, tokens), (0, tokens, 0, 0), (0, 0, tokens, 0)]
     paid = [cost(lab, model, counts) for counts in [*(usage(*it) for it in each), usage(0, 0, tokens, 0, **hour)]]
     assert [usd * MILLION / tokens for usd in paid] == pytest.approx(rates)
 
 
-def test_b8_cached_tokens_count_toward_the_length_tier(lab):
+def test_cached_tokens_count_toward_the_length_tier(lab):
     assert cost(lab, "claude-haiku-5-5", usage(1, 100_000, 0, 1000)) == pytest.approx((0.5 + 5000 + 2500) / MILLION)
 
 
@@ -59,7 +59,7 @@ def test_clouds_regions_and_arns(lab, path, usd):
     assert cost(lab, None, usage(MILLION, output=0), path, host="localhost") == pytest.approx(usd)
 
 
-def test_b8_openai_tiers_and_12h_writes(lab):
+def test_openai_tiers_and_12h_writes(lab):
     def price(prompt, details=None, **reply):
         counts = {"input_tokens": prompt, "input_tokens_details": {"cached_tokens": 0} | (details or {})}
         request, reply = {"model": "gpt-6.2-sol", "input": []}, {"output": [], "usage": counts} | reply
@@ -70,7 +70,7 @@ def test_b8_openai_tiers_and_12h_writes(lab):
     assert [*rates, price(1000, long_write)] == pytest.approx([2, 4, 4, 1, 5])
 
 
-def test_b8_a_dearer_tier_that_the_table_lacks_is_not_priced_as_standard(lab):
+def test_a_dearer_tier_that_the_table_lacks_is_not_priced_as_standard(lab):
     reply = {"usage": {"prompt_tokens": 1000}, "service_tier": "ultrafast"}
     assert lab.record("/v1/chat/completions", {"model": "gpt-4o"}, reply, host="api.openai.com").cost_usd is None
 

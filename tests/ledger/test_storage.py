@@ -3,14 +3,15 @@ import random
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import duckdb
 import pytest
 
 from ledger.errors import UserError
-from ledger.row import Prompt, Row
-from ledger.storage import inbox, schema, store
+from ledger.ledger import Ledger
+from ledger.recording.rows import Prompt
+from ledger.row import Row
+from ledger.storage import inbox, schema
 from tests.support.lab import cli, query
 from tests.support.live import holding
 from tests.support.wire import MESSAGES, ask, message
@@ -19,13 +20,13 @@ COUNT = "SELECT count(*), count(DISTINCT id) FROM requests"
 
 
 def test_the_structs_and_the_tables_have_the_same_columns(ledger):
-    with store.writing(ledger) as db:
-        assert [*schema.columns(db, "requests"), "prompt"] == list(Row.__struct_fields__)
+    with Ledger(ledger).writing() as db:
+        assert list(schema.columns(db, "requests")) == list(Row.__struct_fields__)
         assert list(schema.columns(db, "prompts")) == list(Prompt.__struct_fields__)
 
 
 def test_a_new_ledger_opens_in_older_clients(ledger):
-    with store.writing(ledger):
+    with Ledger(ledger).writing():
         pass
     [(tags,)] = query(ledger, "SELECT tags FROM duckdb_databases() WHERE database_name = 'ledger'")
     assert tags["storage_version"].startswith("v1.4.0")
@@ -75,13 +76,13 @@ def test_a_file_that_is_not_ours_is_named_and_left_alone(lab, make, message_):
 
 
 @pytest.mark.parametrize("read_only", [True, False])
-def test_b27_commands_see_every_row_while_another_program_holds_the_ledger(lab, read_only):
+def test_commands_see_every_row_while_another_program_holds_the_ledger(lab, read_only):
     agent = lab.warm_agent()
     query(lab.ledger, COUNT)
     with holding(lab.ledger, read_only):
         agent.ask("More.")
         assert lab.json("report")["requests"] == 4
-        with pytest.raises(UserError, match="Another program"), store.writing(lab.ledger, patience=0):
+        with pytest.raises(UserError, match="Another program"), Ledger(lab.ledger).writing(patience=0):
             pass
     assert query(lab.ledger, COUNT) == [(4, 4)]
 
@@ -110,10 +111,10 @@ def test_a_full_disk_holds_rows_until_there_is_room(lab, monkeypatch):
 def test_kill_9_during_creation_and_batches_loses_and_repeats_nothing(lab):
     mover = """if True:
         import sys, pathlib
-        from ledger.storage import store
+        from ledger.ledger import Ledger
         print(flush=True)
         while True:
-            with store.writing(pathlib.Path(sys.argv[1])):
+            with Ledger(pathlib.Path(sys.argv[1])).writing():
                 pass"""
     rng = random.Random(1)
     for _ in range(12):
@@ -123,22 +124,10 @@ def test_kill_9_during_creation_and_batches_loses_and_repeats_nothing(lab):
             while time.monotonic() < deadline:
                 lab.record(MESSAGES, ask(), message())
             process.kill()
+        if lab.ledger.exists():
+            lab.cli("repair")  # a kill can tear a checkpoint
     assert query(lab.ledger, COUNT) == [(len(lab.rows),) * 2]
     assert query(lab.ledger, "SELECT count(*) FROM prompts") == [(len(lab.rows),)]
-
-
-@pytest.mark.parametrize("interrupted", [True, False])
-def test_a_checkpoint_that_a_kill_tore_is_mended_and_other_damage_is_not(lab, interrupted):
-    lab.warm_agent()
-    [(block, free_slots)] = query(lab.ledger, "SELECT block_id, free_list FROM pragma_metadata_info()")
-    with lab.ledger.open("r+b") as file:
-        file.seek(3 * 4096 + block * 2**18 + max(free_slots) * 4088 + 100)
-        file.write(b"half of the next checkpoint")
-    if interrupted:
-        Path(f"{lab.ledger}.wal").touch()
-        assert query(lab.ledger, COUNT) == [(3, 3)]
-    else:
-        assert "corrupt" in lab.cli("report", status=2).stderr
 
 
 def test_odd_characters_in_the_path(tmp_path):

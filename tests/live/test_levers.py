@@ -102,7 +102,7 @@ class Forgetful(Provider):
     ],
     ids=["default", "count", "dollars", "break-even", "budget", "error", "wrote", "signed", "pings itself", "subagent"],
 )
-def test_b28_keep_warm_stops(tmp_path, ledger, setup, agent, pings):
+def test_keep_warm_stops(tmp_path, ledger, setup, agent, pings):
     def one_turn(line):
         Agent(line, **{"tools": [], "system": [prose(10_000, 1)]} | agent).ask("Go.")
         line.wait(9000)

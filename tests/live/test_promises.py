@@ -46,7 +46,7 @@ def upstream(provider):
         yield server.url
 
 
-def test_b13_b22_both_sides_get_the_same_bytes(ledger, provider, upstream):
+def test_both_sides_get_the_same_bytes(ledger, provider, upstream):
     request = b'{ "model":"claude-sonnet-5-5", "n": 1.0, "messages":[{"role":"user","content":"caf\\u00e9"}]}'
     packed = gzip.compress(FIRST + REST)
     provider.answer = lambda body: Response(200, [packed[:9], packed[9:]], {"content-encoding": "gzip"})
@@ -58,7 +58,7 @@ def test_b13_b22_both_sides_get_the_same_bytes(ledger, provider, upstream):
     assert "main             claude-sonnet-5-5    read   700 written    90 $0.0004 HIT" in proxy.output
 
 
-def test_b11_the_first_byte_is_not_held_back_and_a_reload_loses_nothing(ledger, provider, upstream, tmp_path):
+def test_the_first_byte_is_not_held_back_and_a_reload_loses_nothing(ledger, provider, upstream, tmp_path):
     script, arrived = Path(shutil.copy(PROFILER, tmp_path)), threading.Event()
 
     def wait_for_the_client(body):
@@ -78,7 +78,7 @@ def test_b11_the_first_byte_is_not_held_back_and_a_reload_loses_nothing(ledger, 
     assert query(ledger, OUTCOMES) == [("ok", 700)] * 2
 
 
-def test_b16_a_reset_a_client_that_leaves_and_a_shutdown_keep_their_usage(ledger, provider, upstream):
+def test_a_reset_a_client_that_leaves_and_a_shutdown_keep_their_usage(ledger, provider, upstream):
     finished = threading.Event()
 
     def reset(body):
@@ -119,7 +119,7 @@ def test_bad_bodies_and_a_bomb_pass_untouched(ledger, provider, upstream):
     ]
 
 
-def test_b26_no_secret_reaches_any_file_and_every_file_is_private(ledger, provider, upstream):
+def test_no_secret_reaches_any_file_and_every_file_is_private(ledger, provider, upstream):
     secret = "planted-7f3a9"
     headers = dict.fromkeys(("authorization", "x-api-key", "cookie", "x-gateway-token"), f"Bearer {secret}")
     reply = Response(200, [sse(stream_events(usage(9000), text=secret))], {"anthropic-organization-id": secret})
@@ -146,7 +146,7 @@ def test_b26_no_secret_reaches_any_file_and_every_file_is_private(ledger, provid
     assert secret not in repr([proxy.output, waiting, tables, *(path.read_bytes() for path in paths if path.is_file())])
 
 
-def test_b27_several_proxies_under_load_share_a_ledger_that_a_client_holds(ledger, upstream):
+def test_several_proxies_under_load_share_a_ledger_that_a_client_holds(ledger, upstream):
     with mitm(ledger, upstream, "-q") as first, mitm(ledger, upstream, "-q") as second:
         first.post()
         eventually(lambda: plain_client(ledger, COUNT) == [(1,)])
@@ -228,7 +228,7 @@ def test_http2_in_forward_mode(ledger, upstream, tmp_path):
     assert query(ledger, OUTCOMES) == [("ok", 700)]
 
 
-def test_b18_a_websocket_turn_is_recorded_while_the_socket_is_open_and_once_on_replay(ledger, tmp_path):
+def test_a_websocket_turn_is_recorded_while_the_socket_is_open_and_once_on_replay(ledger, tmp_path):
     client, saved = wsproto.WSConnection(wsproto.ConnectionType.CLIENT), tmp_path / "saved.mitm"
     turn = {"type": "response.create", "model": "gpt-5.5", "input": [{"role": "user", "content": "Hi"}]}
     with (

@@ -14,9 +14,12 @@ from tests.support.real_agents import install, run_agent
 
 KEYS = dict.fromkeys(("ANTHROPIC_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), "sk-fake")
 TOTAL = "SELECT round(sum(cost_usd), 9), count(*) FROM requests"
+PARENTS = """SELECT DISTINCT parent.kind, parent.user_prompt_id = child.user_prompt_id, child.agent_id IS NOT NULL
+             FROM requests child LEFT JOIN requests parent ON parent.id = child.parent_request_id
+             WHERE child.kind = 'subagent'"""
 
 
-def test_b32_claude_code_costs_what_it_says_it_costs(ledger, tmp_path, agents):
+def test_claude_code_costs_what_it_says_it_costs(ledger, tmp_path, agents):
     output = run_agent(
         ledger, agents, "claude", "-p", "PARENT", "--output-format", "json", DISABLE_AUTOUPDATER="1", **KEYS
     )
@@ -30,6 +33,7 @@ def test_b32_claude_code_costs_what_it_says_it_costs(ledger, tmp_path, agents):
     for target in (ledger, tmp_path / "transcripts.duckdb"):  # its transcripts tell the same story, once
         cli("import", "--ledger", target)
         assert query(target, TOTAL) == live
+        assert query(target, PARENTS) == [("main", True, True)]
 
 
 OTHERS = {

@@ -25,7 +25,7 @@ PATIENT = """if True:
     time.sleep(60)"""
 
 
-def test_b25_it_chains_the_proxy_keeps_the_ca_and_labels_the_rows(ledger, corporate, tmp_path):
+def test_it_chains_the_proxy_keeps_the_ca_and_labels_the_rows(ledger, corporate, tmp_path):
     project = tmp_path / "shop"
     (project / "scripts").mkdir(parents=True)
     (project / "scripts" / "__init__.py").write_text("raise SystemExit('the wrong scripts')")
@@ -39,7 +39,7 @@ def test_b25_it_chains_the_proxy_keeps_the_ca_and_labels_the_rows(ledger, corpor
     assert {path.stat().st_mode & 0o077 for path in Path.home().rglob("*")} == {0}
 
 
-def test_b25_a_gateway_is_decrypted_and_one_on_no_proxy_is_reached_directly(ledger, corporate):
+def test_a_gateway_is_decrypted_and_one_on_no_proxy_is_reached_directly(ledger, corporate):
     with serving(Provider()) as local:
         gateways = {"ANTHROPIC_BASE_URL": "https://gateway.test/prefix", "OPENAI_BASE_URL": local.url}
         urls = [f"{url}/v1/messages" for url in gateways.values()]
@@ -58,7 +58,7 @@ def test_with_no_llm_call_it_names_the_hosts_that_it_tunnelled(ledger, corporate
     )
 
 
-def test_b24_the_child_gets_a_proxy_and_ca_but_no_base_url_and_keeps_its_umask(ledger):
+def test_the_child_gets_a_proxy_and_ca_but_no_base_url_and_keeps_its_umask(ledger):
     os.umask(0o022)
     result = run(ledger, "--", "sh", "-c", "umask; env; exit 3")
     names = {line.partition("=")[0] for line in result.stdout.splitlines()}

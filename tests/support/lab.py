@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from classifier.values import Exchange, Labels
 from ledger.config import DEFAULTS
+from ledger.ledger import Ledger
 from ledger.recording.recorder import Recorder
-from ledger.storage import store
 from scripts.cli import main
 from scripts.simulator.agent import Agent
 from scripts.simulator.provider import CLOCK_HEADER, Provider
@@ -94,8 +94,8 @@ def cli(*arguments, status=0, **options):
 
 
 def query(ledger, sql):
-    with store.reading(ledger) as db:
-        return db.sql(sql).fetchall()
+    with Ledger(ledger).calls() as calls:
+        return calls.db.sql(sql).fetchall()
 
 
 def squeezed(text):

@@ -1,0 +1,111 @@
+"""Runs the levers that are switched on. Whatever goes wrong, the request goes out as it came."""
+
+import asyncio
+import logging
+import time
+
+import msgspec
+from mitmproxy import ctx, http
+from mitmproxy.addonmanager import Loader
+
+from addons import flows
+from addons.choices import SessionChoices
+from addons.guard import is_loopback
+from addons.options import Options, reject
+from classifier.call import KEEPWARM
+from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
+from classifier.rewrites.shaping import Shaping
+from classifier.tables import matches_host, provider_at
+from classifier.values import Unreadable
+from classifier.vocabulary import family
+
+TTL_CHOICES = ("off", "1h", "5m", "auto")
+PLAN_SECONDS = 600  # how old the plan of `auto` may be
+
+
+class Levers:
+    name = "cacheprof_levers"
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._shapes, self._plans = SessionChoices("shape"), SessionChoices("ttl")
+        self._plan, self._planned_at = b"{}", 0.0
+
+    def load(self, loader: Loader) -> None:
+        loader.add_option("cacheprof_ttl", str, "off", "Rewrite the TTL of Claude's markers.", choices=TTL_CHOICES)
+
+    def configure(self, updated: set[str]) -> None:
+        if ctx.options.cacheprof_ttl not in TTL_CHOICES:
+            reject(f"cacheprof_ttl: must be one of {', '.join(TTL_CHOICES)}", updated)
+        if {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
+            self.refresh_plan()
+
+    async def request(self, flow: http.HTTPFlow) -> None:
+        if (ctx.options.cacheprof_ttl == "off" and not self._options.config.shape.is_on) or not _is_candidate(flow):
+            return
+        if time.monotonic() - self._planned_at > PLAN_SECONDS:
+            self._planned_at = time.monotonic()
+            asyncio.get_running_loop().run_in_executor(None, self.refresh_plan)  # no request waits for it
+        await asyncio.to_thread(self.apply, flow)  # so that other streams keep flowing
+
+    def apply(self, flow: http.HTTPFlow) -> None:
+        with self._options.faults.survive("apply a lever"):
+            try:
+                outgoing, host = flows.outgoing_of(flow, self._options.tables), flow.request.pretty_host.lower()
+                if rewritten := rewrite(outgoing, steps_for(self._shape(outgoing), self._ttl(outgoing, host)), host):
+                    flow.request.content, record = rewritten
+                    flows.note_rewrite(flow, record)
+            except Unreadable as reason:
+                self._skip(str(reason), "levers")
+
+    def refresh_plan(self) -> None:
+        """Sessions that are under way keep the plan that they began with."""
+        if ctx.options.cacheprof_ttl != "auto":
+            return
+        from ledger.ledger import Ledger  # DuckDB stays out of the proxy otherwise
+        from ledger.queries.policies import ttl_plan
+
+        self._planned_at = time.monotonic()
+        # An error logged during the start would stop the proxy.
+        surviving = self._options.faults.survive("choose TTLs from the ledger", logging.WARNING)
+        with surviving, Ledger(self._options.ledger).calls() as calls:
+            self._plan = msgspec.json.encode(ttl_plan(calls))
+
+    def _shape(self, outgoing: Outgoing) -> Shaping | None:
+        wanted = self._options.config.shape
+        if not wanted.is_on:
+            return None
+        chosen = self._shapes.choice(outgoing, self._options.ledger, wanted.model_dump_json().encode())
+        return Shaping.model_validate_json(chosen) if chosen else None
+
+    def _ttl(self, outgoing: Outgoing, host: str) -> str | None:
+        ttl: str | None = ctx.options.cacheprof_ttl
+        if ttl == "auto":
+            chosen = self._plans.choice(outgoing, self._options.ledger, self._plan)
+            plan = msgspec.json.decode(chosen or b"{}", type=dict[str, dict[str, str]])
+            ttl = plan.get(outgoing.identity.harness, {}).get(family(outgoing.identity.kind))
+        if ttl in (None, "off") or all(marker.ttl == ttl for marker in outgoing.request.markers):
+            return None
+        if not self._options.tables.cache_rules(outgoing.model).takes_ttl:
+            self._skip("its model is not known to take a TTL", "TTL lever")
+        elif not self._takes_ttl(host):
+            self._skip("its host is not in ttl_hosts", "TTL lever")
+        else:
+            return ttl
+        return None
+
+    def _takes_ttl(self, host: str) -> bool:
+        if provider := provider_at(host):
+            return provider.takes_ttl
+        return is_loopback(host) or matches_host(host, self._options.config.ttl_hosts)
+
+    def _skip(self, reason: str, levers: str) -> None:
+        self._options.faults.note(f"left a request alone ({reason})", f"the {levers} did not apply", logging.WARNING)
+
+
+def _is_candidate(flow: http.HTTPFlow) -> bool:
+    """A saved flow has been sent already, and our own ping is a copy of a request that was rewritten."""
+    endpoint = flows.endpoint_of(flow)
+    if not flow.live or flow.response or endpoint is None or endpoint.kind:
+        return False
+    return KEEPWARM not in flows.rewrite_of(flow).levers

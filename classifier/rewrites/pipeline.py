@@ -1,0 +1,73 @@
+"""Reads a request once, runs the levers on it in order, and writes it once."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from classifier import headers
+from classifier.compression import decompress
+from classifier.dialects import Endpoint
+from classifier.framing import parse
+from classifier.identify import Signals, identify
+from classifier.json_values import model_name, obj
+from classifier.rewrites.editing import encode_edits
+from classifier.rewrites.shaping import Shaping, with_trimmed_results, without_tools
+from classifier.rewrites.trimming import cut, strip_noise
+from classifier.rewrites.ttl import with_ttl
+from classifier.tables import Tables
+from classifier.values import Headers, Json, Request, Rewrite, Unreadable
+
+
+class Outgoing:
+    """A request as the agent sent it. Raises Unreadable, with the reason, for one that must be left alone."""
+
+    def __init__(self, endpoint: Endpoint, target: str, sent: Headers, body: bytes, tables: Tables) -> None:
+        if headers.is_signed(sent) or "X-Amz-Signature=" in target:
+            raise Unreadable("it is signed")
+        self.endpoint, self.path = endpoint, target.partition("?")[0]
+        self.body = decompress(body, sent.get("content-encoding", ""))
+        self.request = endpoint.dialect.read_request(obj(parse(self.body)))
+        self.identity = identify(Signals(self.path, sent, self.request), tables)
+        self.model = endpoint.model or model_name(self.request.model)
+
+
+class Step(NamedTuple):
+    lever: str  # as the row will name it
+    apply: Callable[[Request], Json]  # returns the request's own body to leave it alone
+    shortens: bool = False
+
+
+def steps_for(shaping: Shaping | None, ttl: str | None) -> Iterator[Step]:
+    """In the order in which they run."""
+    if shaping and shaping.drop_tools:
+        yield Step("drop_tools", partial(without_tools, names=shaping.drop_tools), shortens=True)
+    if shaping and shaping.strip_noise:
+        yield Step("strip_noise", partial(with_trimmed_results, trim=strip_noise), shortens=True)
+    if shaping and shaping.cut_results:
+        trim = partial(cut, limit=shaping.cut_results)
+        yield Step("cut_results", partial(with_trimmed_results, trim=trim), shortens=True)
+    if ttl:
+        yield Step(f"ttl={ttl}", partial(with_ttl, ttl=ttl))
+
+
+def rewrite(outgoing: Outgoing, steps: Iterable[Step], host: str) -> tuple[bytes, Rewrite] | None:
+    """The body to send and the record of it, or None if no step changed anything."""
+    request, body = outgoing.request, outgoing.request.body
+    applied: list[Step] = []
+    for step in steps:
+        if body is not request.body:
+            request = outgoing.endpoint.dialect.read_request(body)
+        body = step.apply(request)
+        if body is not request.body:
+            applied.append(step)
+    if not applied:
+        return None
+    encoded = encode_edits(outgoing.body, outgoing.request.body, body)
+    return encoded, Rewrite(
+        levers=tuple(step.lever for step in applied),
+        original_markers=tuple(outgoing.request.markers),
+        removed_bytes=max(0, len(outgoing.body) - len(encoded)) if any(it.shortens for it in applied) else 0,
+        identity=outgoing.identity,
+        requested_model=outgoing.model,
+        requested_host=host,
+    )

@@ -1,1 +1,0 @@
-"""Every finding, computed once from stored rows. The terminal, JSON and HTML only show them."""

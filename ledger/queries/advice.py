@@ -1,0 +1,164 @@
+"""A short list of what to change, the costliest first. Each source of advice is one function in `review`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from classifier.wording import dollars, duration, plural, tokens
+from ledger.queries import misses, policies
+from ledger.queries.calls import Calls
+from ledger.queries.context import Composition, composition
+from ledger.queries.expressions import PROMPT, USD_PER_FRESH_TOKEN, read_usd
+from ledger.queries.fixes import fix_for, title_for
+from ledger.queries.policies import POLICY_LABELS, Recommendation, Replay
+from ledger.queries.totals import Summary, summary
+
+
+class _Notable(NamedTuple):
+    """Every session has idle tools and long results. They are worth a word only above both of these."""
+
+    share_of_bill: float
+    usd: float
+
+
+_NOTABLE_TOOLS, _NOTABLE_RESULTS = _Notable(0.12, 0.10), _Notable(0.30, 0.50)
+_NOTABLE_CALLS = 10
+_NAMED = 3
+# A poll waits a while, reads a large prompt, and adds next to nothing to it.
+_IS_POLL = "idle_seconds >= 25 AND cache_read_tokens >= 10000 AND uncached_tokens + cache_write_tokens < 200"
+_MANY_AT_EVEN_GAPS = "count(*) >= 8 AND stddev_pop(idle_seconds) <= 0.2 * avg(idle_seconds)"
+
+
+class Advice(Struct, frozen=True):
+    rule: str
+    title: str
+    usd: float | None
+    evidence: str
+    fix: str | None
+    estimated: bool = False
+    example_id: str | None = None
+
+
+class Review(Struct, frozen=True):
+    advice: list[Advice]
+    context: Composition
+    totals: Summary
+    replay: Replay
+
+
+class _Seen(Struct, frozen=True):
+    """Calls that show one thing worth advising on."""
+
+    requests: int
+    id: str
+    detail: str
+    harness: str | None = None
+    sort: str | None = None
+    usd: float | None = None
+
+
+def review(calls: Calls, max_pings: int, limit: int | None = None) -> Review:
+    replay, context = policies.replay(calls, max_pings), composition(calls)
+    advice = [
+        *_misses(calls, replay.recommendation),
+        *_policy(replay.recommendation),
+        *_unshared_prefixes(calls),
+        *_invalid_markers(calls),
+        *_dropped_features(calls),
+        *_polling(calls),
+        *_context(context),
+    ]
+    advice.sort(key=lambda it: -(it.usd or 0))
+    return Review(advice[:limit], context, summary(calls), replay)
+
+
+def _advice(rule: str, evidence: str, seen: _Seen, estimated: bool = False) -> Advice:
+    title, fix = title_for(rule, seen.sort) or rule, fix_for(rule, seen.sort, seen.harness)
+    return Advice(rule, title, seen.usd, evidence, fix, estimated, seen.id or None)
+
+
+def _misses(calls: Calls, recommendation: Recommendation | None) -> Iterator[Advice]:
+    by_fix: dict[tuple[str, str | None], list[misses.Finding]] = {}
+    for it in misses.findings(calls):
+        if title_for(it.topic, None) and not (it.cause == "ttl_expired" and recommendation):
+            by_fix.setdefault((it.topic, it.fix), []).append(it)
+    for (topic, _), found in by_fix.items():
+        worst, count = found[0], sum(it.requests for it in found)
+        usd = None if worst.wasted_usd is None else sum(it.wasted_usd or 0 for it in found)
+        evidence = f"{plural(count, 'miss')}, {tokens(sum(it.lost_tokens for it in found))} tokens: {worst.detail}"
+        yield _advice(topic, evidence, _Seen(count, worst.id, "", worst.harness, worst.sort, usd))
+
+
+def _policy(best: Recommendation | None) -> Iterator[Advice]:
+    if best:
+        evidence = f"replaying your calls with {POLICY_LABELS[best.policy]} costs {dollars(best.saving_usd)} less"
+        yield Advice("ttl", "Another cache policy suits your pauses", best.saving_usd, evidence, best.setting, True)
+
+
+def _unshared_prefixes(calls: Calls) -> Iterator[Advice]:
+    blocked = calls.where("miss_cause = 'cold_start' AND miss_sort IS NOT NULL")
+    head = "list_sum([it.fresh_tokens FOR it IN fill IF it.part IN ('tools', 'system')])"
+    query = f"""SELECT harness, miss_sort AS sort, count(*) AS requests, max(id) AS id,
+                       arg_max(miss_detail, id) AS detail,
+                       sum({head} * ({USD_PER_FRESH_TOKEN} - {read_usd("1")})) AS usd
+                FROM calls JOIN prompts ON id = request_id GROUP BY ALL HAVING count(*) >= 2"""
+    for it in blocked.rows(_Seen, query) if blocked else ():
+        yield _advice("unshared_prefix", f"{plural(it.requests, 'conversation')} {it.detail}", it, estimated=True)
+
+
+def _invalid_markers(calls: Calls) -> Iterator[Advice]:
+    for it in calls.rows(
+        _Seen,
+        """SELECT count(*) AS requests, max(id) AS id,
+                  format('{}; {:,} failed', fault, count(*) FILTER (outcome = 'error')) AS detail
+           FROM (SELECT *, if(breakpoints > 4, 'more than four markers', 'a 1h marker after a 5m marker') AS fault
+                 FROM calls WHERE breakpoints > 4 OR (breakpoints_1h > 0 AND breakpoints_1h < breakpoints))
+           WHERE markers[1].ttl IN ('5m', '1h')
+               AND (breakpoints > 4 OR [it.ttl FOR it IN markers] <> list_sort([it.ttl FOR it IN markers]))
+           GROUP BY fault""",
+    ):
+        yield _advice("markers", f"{plural(it.requests, 'request')} had {it.detail}", it)
+
+
+def _dropped_features(calls: Calls) -> Iterator[Advice]:
+    query = """SELECT harness, dropped_features AS detail, count(*) AS requests, max(id) AS id
+               FROM calls WHERE dropped_features IS NOT NULL GROUP BY ALL"""
+    for it in calls.rows(_Seen, query):
+        yield _advice("dropped", f"{it.detail} vanished mid-conversation, {plural(it.requests, 'time')}", it)
+
+
+class _Polls(_Seen, frozen=True):
+    every: float = 0.0
+    prompt: float = 0.0
+
+
+def _polling(calls: Calls) -> Iterator[Advice]:
+    for it in calls.rows(
+        _Polls,
+        f"""SELECT harness, sum(polls) AS requests, sum(usd) AS usd, arg_max(every, polls) AS every,
+                   arg_max(prompt, polls) AS prompt, arg_max(id, polls) AS id, '' AS detail
+            FROM (SELECT harness, conversation_id, count(*) AS polls, sum(cost_usd) AS usd, max(id) AS id,
+                         avg(idle_seconds) AS every, avg({PROMPT}) AS prompt
+                  FROM calls WHERE {_IS_POLL} AND kind <> 'keepalive' GROUP BY ALL HAVING {_MANY_AT_EVEN_GAPS})
+            GROUP BY ALL""",
+    ):
+        evidence = f"{it.requests:,} calls, one every {duration(it.every)}, each reading {tokens(it.prompt)} tokens"
+        yield _advice("polling", evidence, it)
+
+
+def _context(context: Composition) -> Iterator[Advice]:
+    def is_notable(usd: float, least: _Notable) -> bool:
+        return context.requests >= _NOTABLE_CALLS and usd >= max(least.usd, least.share_of_bill * context.cost_usd)
+
+    unused, results = context.unused_tools, [it for it in context.parts if it.part == "tool_result"]
+    if is_notable(usd := context.shaping_savings["drop_tools"], _NOTABLE_TOOLS):
+        sizes = [f"{tool.name} ({tokens(tool.tokens)} tokens)" for tool in unused[:_NAMED]]
+        if len(unused) > _NAMED:
+            sizes.append(f"and {len(unused) - _NAMED} more")
+        seen = _Seen(context.requests, "", "", unused[0].harness, usd=usd)
+        yield _advice("unused_tools", f"sent on every turn: {', '.join(sizes)}", seen, estimated=True)
+    if is_notable(usd := context.shaping_savings["cut_results"], _NOTABLE_RESULTS):
+        costs = ", ".join(f"{it.name or 'unnamed'} {dollars(it.cost_usd)}" for it in results[:_NAMED])
+        seen = _Seen(context.requests, "", "", results[0].harness, usd=usd)
+        yield _advice("large_results", f"over the turns that carried them, results cost: {costs}", seen, estimated=True)

@@ -1,0 +1,189 @@
+"""Replays the recorded calls under other cache policies.
+
+Each row holds what it could have read and how long that had gone unused (see classifier/cache/reuse.py),
+so every policy is one expression on one row. Calls to a cache whose TTL cannot be chosen cost what they did.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from classifier.rewrites.ping import MAX_PINGS, PING_AT
+from classifier.vocabulary import EXPECTED
+from ledger.queries.calls import Calls
+from ledger.queries.expressions import FAMILY, FIXED_USD, SHARE_1H, read_usd, rebuild_usd, uncached_usd
+from ledger.queries.fixes import fix_for
+
+
+class Ttl(NamedTuple):
+    """As SQL."""
+
+    seconds: str
+    share_1h: str
+
+
+TTLS = {"5m": Ttl("300", "0"), "1h": Ttl("3600", "1")}
+POLICY_LABELS = {
+    "no_cache": "no cache",
+    "5m": "5m TTL",
+    "1h": "1h TTL",
+    "1h_main": "1h for the main conversation",
+    "best_per_kind": "the best TTL for each kind",
+    "keep_warm_5m": "5m TTL and keep-warm",
+    "keep_warm_1h": "1h TTL and keep-warm",
+    "misses_fixed": "every avoidable miss fixed",
+}
+MIN_HISTORY = 30  # calls of one harness and kind, before `auto` trusts them
+HALF_A_CENT = 0.005
+PRICED = f"""(
+    SELECT *, coalesce(cache_read_tokens, 0) + cache_write_tokens AS cached, {FIXED_USD} AS fixed_usd,
+           write_1h_rate IS NOT NULL AND cached > 0 AS tunable, coalesce(rule = 'keepwarm', false) AS is_ping,
+           {FAMILY} AS family
+    FROM calls WHERE cost_usd IS NOT NULL)"""
+
+_WORTH_CHANGING = 0.02  # of the bill
+_SIMPLEST_FIRST = ("5m", "1h_main", "1h", "best_per_kind", "keep_warm_5m", "keep_warm_1h")
+_UNAVOIDABLE = (*EXPECTED, "ttl_expired", "below_minimum", "unexplained")
+
+type TtlPlan = dict[str, dict[str, str]]  # by harness, then by kind
+
+
+class Recommendation(Struct, frozen=True):
+    policy: str
+    saving_usd: float
+    harness: str | None
+    setting: str | None
+
+
+class Replay(Struct, frozen=True):
+    requests: int
+    tunable_requests: int
+    actual_usd: float
+    replayed_usd: float
+    replay_error: float | None
+    policies: dict[str, float]
+    best_ttls: TtlPlan
+    recommendation: Recommendation | None
+
+
+class _Family(Struct, frozen=True):
+    """The calls of one harness that share a TTL."""
+
+    harness: str
+    family: str
+    requests: int
+    tunable: int
+    actual: float
+    replayed: float
+    costs: dict[str, float]  # by policy
+
+    @property
+    def best_ttl(self) -> str:
+        return "1h" if self.costs["1h"] < self.costs["5m"] else "5m"
+
+
+def tokens_read(ttl: Ttl, own_lifetime: str | None = None) -> str:
+    """`own_lifetime` is that of its own conversation's entry, where pings make it longer."""
+    own = f"if(idle_seconds <= {own_lifetime or ttl.seconds}, reusable_tokens, 0)"
+    return f"least(cached, greatest({own}, if(shared_idle_seconds <= {ttl.seconds}, shared_tokens, 0)))"
+
+
+def cost_under(ttl: Ttl, own_lifetime: str | None = None) -> str:
+    """What a row of PRICED costs under this TTL, leaving out pings."""
+    written = f"cached - {tokens_read(ttl, own_lifetime)}"
+    replayed = f"fixed_usd + {read_usd('cached')} + {rebuild_usd(written, ttl.share_1h)}"
+    return f"CASE WHEN is_ping THEN 0 WHEN tunable THEN {replayed} ELSE cost_usd END"
+
+
+def _ping_limit(ttl: Ttl, max_pings: int) -> str:
+    """Pings stop where they would have cost as much as the rebuild that they put off."""
+    return f"least({max_pings}, floor(round({rebuild_usd('1', ttl.share_1h)} / nullif({read_usd('1')}, 0), 6)))"
+
+
+def _cost_kept_warm(ttl: Ttl, max_pings: int) -> str:
+    interval = f"({PING_AT} * {ttl.seconds})::DOUBLE"
+    allowed = f"if(family = 'main' AND tunable AND NOT is_ping, {_ping_limit(ttl, max_pings)}, 0)"
+    pings = f"least({allowed}, floor(coalesce(idle_seconds, 0) / {interval}))"
+    context = "if(miss_cause = 'ttl_expired' AND miss_also IS NULL, 0, coalesce(lost_tokens, 0)) + reusable_tokens"
+    kept = cost_under(ttl, f"({ttl.seconds} + {allowed} * {interval})")
+    return f"{kept} + coalesce({pings} * {read_usd(context)}, 0)"
+
+
+def _by_family(calls: Calls, max_pings: int) -> list[_Family]:
+    as_run = cost_under(Ttl("ttl_seconds", SHARE_1H), "if(kept_warm, idle_seconds, ttl_seconds)")
+    costs = {
+        "no_cache": f"if(is_ping, 0, fixed_usd + coalesce({uncached_usd('cached')}, 0))",
+        **{name: cost_under(ttl) for name, ttl in TTLS.items()},
+        **{f"keep_warm_{name}": _cost_kept_warm(ttl, max_pings) for name, ttl in TTLS.items()},
+        "misses_fixed": f"cost_usd - if(miss_cause NOT IN {_UNAVOIDABLE}, coalesce(wasted_usd, 0), 0)",
+    }
+    sums = ", ".join(f"'{policy}': coalesce(sum({cost}), 0)" for policy, cost in costs.items())
+    return calls.rows(
+        _Family,
+        f"""SELECT coalesce(harness, '') AS harness, coalesce(family, '') AS family, count(*) AS requests,
+                   count(*) FILTER (tunable) AS tunable, sum(cost_usd) AS actual,
+                   coalesce(sum(if(is_ping, cost_usd, {as_run})), 0) AS replayed, {{{sums}}} AS costs
+            FROM {PRICED} GROUP BY 1, 2""",
+    )
+
+
+def _last_pings_usd(calls: Calls, max_pings: int) -> list[float]:
+    """Under each TTL. Keep-warm cannot know that a conversation is over, so each ends with every ping allowed."""
+    last = ", ".join(
+        f"arg_max({_ping_limit(it, max_pings)} * {read_usd('cached')}, started_at)" for it in TTLS.values()
+    )
+    ends = f"SELECT {last} FROM {PRICED} WHERE kind = 'main' AND tunable GROUP BY conversation_id"
+    return calls.column(float, f"SELECT coalesce(sum(COLUMNS(*)), 0) FROM ({ends})")
+
+
+def replay(calls: Calls, max_pings: int) -> Replay:
+    families = _by_family(calls, max_pings)
+
+    def total(policy: str) -> float:
+        return sum((it.costs[policy] for it in families), 0.0)
+
+    last_pings = dict(zip(TTLS, _last_pings_usd(calls, max_pings), strict=True))
+    policies = {
+        **{name: total(name) for name in ("no_cache", *TTLS)},
+        "1h_main": sum(it.costs["1h" if it.family == "main" else "5m"] for it in families),
+        "best_per_kind": sum(it.costs[it.best_ttl] for it in families),
+        **{f"keep_warm_{name}": total(f"keep_warm_{name}") + last_pings[name] for name in TTLS},
+        "misses_fixed": total("misses_fixed"),
+    }
+    actual, replayed = sum(it.actual for it in families), sum(it.replayed for it in families)
+    return Replay(
+        requests=sum(it.requests for it in families),
+        tunable_requests=sum(it.tunable for it in families),
+        actual_usd=actual,
+        replayed_usd=replayed,
+        replay_error=abs(replayed - actual) / actual if actual else None,
+        policies=policies,
+        best_ttls=_plan(it for it in families if it.tunable),
+        recommendation=_recommendation(policies, replayed, families),
+    )
+
+
+def _recommendation(policies: dict[str, float], now: float, families: list[_Family]) -> Recommendation | None:
+    """The cheapest policy. A less simple one must win clearly."""
+    margin, best, cost = max(HALF_A_CENT, _WORTH_CHANGING * now), None, now
+    for name in _SIMPLEST_FIRST:
+        if policies[name] < cost - margin:
+            best, cost = name, policies[name]
+    if best is None:
+        return None
+    harness = max(families, key=lambda family: (family.tunable > 0, family.actual)).harness
+    setting = fix_for("1h", "main", harness) if best == "1h_main" else fix_for(best, None, harness)
+    return Recommendation(best, now - cost, harness, setting)
+
+
+def _plan(families: Iterable[_Family]) -> TtlPlan:
+    plan: TtlPlan = {}
+    for it in families:
+        plan.setdefault(it.harness, {})[it.family] = it.best_ttl
+    return plan
+
+
+def ttl_plan(calls: Calls) -> TtlPlan:
+    """The cheaper TTL for each harness and kind that has enough history."""
+    return _plan(it for it in _by_family(calls, MAX_PINGS) if it.tunable >= MIN_HISTORY)

@@ -1,0 +1,98 @@
+"""Turns the calls that an agent's transcript logs into rows. It has their usage, but not their prompts."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from classifier.cache.analyst import Analyst
+from classifier.cache.lineage import Link
+from classifier.cache.trace import Place, Since, Trace
+from classifier.json_values import count, obj
+from classifier.tables import Tables, provider_name
+from classifier.values import TTL_SECONDS, Reply
+from ledger.prices import Pricer
+from ledger.recording.rows import new_row
+from ledger.row import Row, row_id
+
+
+class LoggedCall(Struct, kw_only=True):
+    key: str  # the same wherever this call is repeated
+    harness: str
+    kind: str
+    session: str
+    thread: str  # the calls of one thread continue each other
+    started_at: float
+    ended_at: float
+    reply: Reply
+    agent_type: str | None = None
+    user_prompt_id: str | None = None
+    agent_id: str | None = None
+    started_agents: list[str] = []
+    after_compaction: bool = False
+    after_tool: bool = False
+    project: str | None = None
+    git_branch: str | None = None
+
+
+def decoded[T](lines: Iterable[bytes], shape: type[T], on_bad: Callable[[int], None]) -> Iterator[T]:
+    decoder = msgspec.json.Decoder(shape)
+    for number, line in enumerate(lines, 1):
+        try:
+            yield decoder.decode(line)
+        except (ValueError, RecursionError):
+            try:
+                yield msgspec.convert(json.loads(line), shape)  # it accepts half an emoji, which agents do write
+            except (ValueError, RecursionError):
+                if line.strip():
+                    on_bad(number)
+
+
+def check_counts(usage: Any) -> None:
+    """Makes a line with a garbled count a bad line, not a cheaper call."""
+    if any(key.endswith("_tokens") and it is not None and count(it) is None for key, it in obj(usage).items()):
+        raise ValueError("a token count is not a number")
+
+
+def rows_of(calls: Iterable[LoggedCall], tables: Tables, pricer: Pricer, tag: str | None) -> Iterator[Row]:
+    analyst = Analyst(tables, b"")
+    ends: dict[str, Trace] = {}
+    for call in calls:
+        previous = ends.get(call.thread)
+        trace = _trace_of(call, previous, tables)
+        link = Link(previous, compacted=call.after_compaction) if previous else None
+        row = new_row(analyst.explain(trace, link, call.reply.diagnosis), call.reply)
+        row.source, row.rule, row.outcome = "transcript", "transcript", "ok"
+        row.project, row.git_branch, row.tag = call.project, call.git_branch, tag
+        row.started_agents = call.started_agents or None
+        pricer.price(row)
+        if call.kind != "compaction":
+            ends[call.thread] = trace
+        yield row
+
+
+def _trace_of(call: LoggedCall, previous: Trace | None, tables: Tables) -> Trace:
+    usage, model, call_id = call.reply.opening, call.reply.model, row_id(call.harness, call.key)
+    ttl = previous.ttl_seconds if previous else tables.cache_rules(model).ttl_seconds
+    if usage and usage.write and call.harness == "claude-code":
+        ttl = TTL_SECONDS["1h" if 2 * usage.write_1h > usage.write else "5m"]
+    return Trace(
+        id=call_id,
+        harness=call.harness,
+        kind=call.kind,
+        provider=provider_name("", "", model),
+        model=model,
+        session_id=call.session,
+        conversation_id=previous.conversation_id if previous else call_id,
+        agent_type=call.agent_type,
+        started_at=call.started_at,
+        first_byte_at=call.started_at,
+        ended_at=call.ended_at,
+        since=Since(call.started_at, call.started_at),
+        place=Place(call.user_prompt_id, call.agent_id),
+        ttl_seconds=ttl,
+        usage=usage,
+        after_tool=call.after_tool,
+    )

@@ -1,0 +1,30 @@
+import sys
+
+from addons.worker import pipe
+from addons.worker.messages import Settings
+from classifier.values import Exchange
+from ledger.config import DEFAULTS
+from tests.support.lab import START, as_bytes
+from tests.support.wire import MESSAGES, ask, counts_of, message
+
+
+def hand_over(ledger, calls):
+    rows = []
+    line = pipe.WorkerPipe(Settings(ledger=ledger, config=DEFAULTS), rows.append, {})
+    bodies = {"request_body": as_bytes(ask()), "response_body": as_bytes(message()), "status": 200}
+    for number in range(calls):
+        line.send(Exchange(flow_id=str(number), host="h", path=MESSAGES, started_at=START, ended_at=START, **bodies))
+    line.close()
+    return rows
+
+
+def test_a_worker_that_cannot_start_is_tried_once_a_call_and_the_loss_is_counted(ledger, monkeypatch, caplog):
+    monkeypatch.setattr(sys, "executable", "/no/such/python")
+    assert hand_over(ledger, 3) == []
+    assert "could not hand a call to its worker 3 times" in caplog.text
+
+
+def test_past_the_backlog_limit_a_call_keeps_its_usage(ledger, monkeypatch):
+    monkeypatch.setattr(pipe.WorkerPipe, "backlog", pipe.MAX_BACKLOG_BYTES + 1)
+    [row] = hand_over(ledger, 1)
+    assert (row.unread, counts_of(row)) == ("the analysis fell behind", (10, 0, 0, 5))
