@@ -14,6 +14,7 @@ from scripts.launch.agent_settings import read_settings
 
 _OPENING_BRACE = re.compile(r"(?:[\s\ufeff]|//[^\n]*|/\*.*?\*/)*+\{", re.DOTALL)
 _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
+_STRING_OR_COMMENT = re.compile(rf"{_JSON_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 class Edit(NamedTuple):
@@ -52,7 +53,7 @@ def is_always_on(agent: str) -> bool:
 
 def apply(edit: Edit) -> None:
     """The record is written first, so that a crash leaves nothing that `off` would miss."""
-    path = Path(edit.path)
+    path = Path(edit.path).resolve()
     before = _read(path)
     new_paths = [str(it) for it in (path, *path.parents) if not it.exists()]
     done = Applied(edit, new_paths, not before.strip(), lacked_newline=bool(before) and not before.endswith("\n"))
@@ -68,12 +69,12 @@ def apply(edit: Edit) -> None:
 
 
 def undo(done: Applied) -> None:
-    edit, path = done.edit, Path(done.edit.path)
+    edit, path = done.edit, Path(done.edit.path).resolve()
     if edit.kind == "script":
         path.unlink(missing_ok=True)
     elif edit.kind != "command" and edit.is_in_place:
         after = _without_line(_read(path), done) if edit.kind == "line" else _without_setting(_read(path), done)
-        if not after.strip() and edit.path in done.new_paths:
+        if not after.strip() and str(path) in done.new_paths:
             path.unlink()
         else:
             _write(path, after)
@@ -96,9 +97,12 @@ def _with_setting(text: str, edit: Edit, has_others: bool) -> str:
 def _without_setting(text: str, done: Applied) -> str:
     """The agent may have rewritten the file meanwhile, and moved the setting to any place in it."""
     entry = rf'"{re.escape(done.edit.key)}"\s*:\s*{_JSON_STRING}'
+    uncommented = _STRING_OR_COMMENT.sub(lambda it: it[0] if it[0].startswith('"') else "#" * len(it[0]), text)
     for pattern in (rf"\s*{entry}\s*,", rf",\s*{entry}", rf"\s*{entry}"):
-        text, found = re.subn(pattern, "", text, count=1)
-        if found:
+        if found := re.search(pattern, uncommented):
+            follows_comment = uncommented[: found.start()].endswith("#")  # whose line end must stay
+            start = found.end() - len(found[0].lstrip()) if follows_comment else found.start()
+            text = text[:start] + text[found.end() :]
             break
     return re.sub(r"\{\s*\}\s*$", "", text) if done.was_blank and re.fullmatch(r"\s*\{\s*\}\s*", text) else text
 
@@ -115,9 +119,14 @@ def _read(path: Path) -> str:
 
 
 def _write(path: Path, text: str) -> None:
-    """Through a link, as dotfile managers make, and with the mode that the file had."""
-    mode = path.stat().st_mode & 0o777 if path.exists() else 0o600
-    replace_file(path.resolve(), text.encode(errors="surrogateescape"), mode)
+    """With the mode that the file had, and with its hard links, which dotfile managers make."""
+    content = text.encode(errors="surrogateescape")
+    if not path.exists():
+        replace_file(path, content)
+    elif path.stat().st_nlink > 1:
+        path.write_bytes(content)
+    else:
+        replace_file(path, content, path.stat().st_mode & 0o777)
 
 
 def _record() -> Path:

@@ -5,11 +5,14 @@ import shlex
 import sys
 from pathlib import Path
 
+from ledger.storage.paths import data_folder
 from scripts.launch.agents import Agent
 from scripts.proxy.runs import RUN_ID
 
-_HEADER = """\
-#!/bin/sh
+# dash drops the variables that it cannot name, such as exported functions. With -p, bash reads no start-up file.
+_SHELL = ["/bin/bash", "-p"] if Path("/bin/bash").exists() else ["/bin/sh"]
+_HEADER = f"""\
+#!{" ".join(_SHELL)}
 # Written by `cacheprof on`. After `cacheprof off`, or without cacheprof, the agent runs as it is.
 """
 # This script's folder leaves the PATH, so that neither it nor another wrapper can come back here.
@@ -34,9 +37,10 @@ def process_wrapper(agent: Agent) -> str:
 
 def if_present(wrapper: Path) -> str:
     """A wrapper's command as a JSON array. Claude Code would start no background session if the file were gone."""
-    return json.dumps(["/bin/sh", "-c", 'if [ -x "$0" ]; then exec "$0" "$@"; fi; exec "$@"', str(wrapper)])
+    return json.dumps([*_SHELL, "-c", 'if [ -x "$0" ]; then exec "$0" "$@"; fi; exec "$@"', str(wrapper)])
 
 
 def _set_up(agent: Agent, role: str) -> str:
-    program = f"{shlex.quote(sys.executable)} -E -P -m scripts.always_on.prepare {agent.command} {role}"
+    python = f"XDG_DATA_HOME={shlex.quote(str(data_folder().parent))} {shlex.quote(sys.executable)}"  # as for `on`
+    program = f"{python} -E -P -m scripts.always_on.prepare {agent.command} {role}"
     return f'cacheprof_set_up=$(exec </dev/null 2>/dev/null; {program} $$ "$@") && eval "$cacheprof_set_up"\n'

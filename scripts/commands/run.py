@@ -1,6 +1,5 @@
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import click
@@ -10,7 +9,7 @@ from ledger.errors import UserError
 from ledger.hosts import host_of
 from ledger.storage.paths import chosen_config
 from scripts.launch.agents import agent_in
-from scripts.launch.child import path_without_wrappers, run_child
+from scripts.launch.child import exit_as, path_without_wrappers, run_child
 from scripts.launch.environment import users_own
 from scripts.launch.launch import CannotRecord, Launch, new_run
 from scripts.options import config_option, ledger_option
@@ -61,12 +60,12 @@ def command(
     )
     try:
         launch = Launch(recording, known_agent, command_line)
-    except CannotRecord as reason:
+        run = new_run(os.getpid(), tag)
+        environment = launch.environment(run.id)
+        launch.outrank_settings()
+    except (CannotRecord, OSError) as reason:  # such as a full disk
         click.echo(safe(f"cacheprof: not recording: {reason}"), err=True)
-        sys.exit(run_child(command_line, users_own(os.environ)))
-    run = new_run(os.getpid(), tag)
-    environment = launch.environment(run.id)
-    launch.outrank_settings()
+        exit_as(run_child(command_line, users_own(os.environ)))
     launch.bypass_daemon()
     for note in launch.notes:
         click.echo(safe(f"cacheprof: {note}"), err=True)
@@ -79,4 +78,4 @@ def command(
     from scripts.launch.summary import print_summary  # not before the agent has started: it imports DuckDB
 
     print_summary(ledger, run.id, known_agent, farewell)
-    sys.exit(status)
+    exit_as(status)

@@ -3,9 +3,11 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from scripts.launch.agents import wrappers_folder
 
@@ -31,7 +33,15 @@ def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
     status = child.wait()
     for number in _FORWARDED:
         signal.signal(number, signal.SIG_IGN)
-    return status if status >= 0 else 128 - status
+    return status
+
+
+def exit_as(status: int) -> NoReturn:
+    """A shell stops its script only if the command died of the interrupt, and not if it exited with 130."""
+    if status == -signal.SIGINT:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    sys.exit(status if status >= 0 else 128 - status)
 
 
 def _in_foreground() -> bool:

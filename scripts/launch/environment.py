@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from scripts.launch.trust import CA_VARIABLES
 from scripts.proxy.client import Welcome
-from scripts.proxy.routes import Routes, covers, split_entry
+from scripts.proxy.routes import LOOPBACK, Routes, covers, split_entry
 from scripts.proxy.settings import Gateway, Recording
 
 OUTER_RUN = "CACHEPROF_RUN"
@@ -22,8 +22,7 @@ _BASE_URL = re.compile(
     r"|(OPENAI|OPENROUTER|GEMINI|DEEPSEEK|XAI|AZURE_OPENAI)_(API_)?(BASE_URL|BASE|ENDPOINT|HOST)"
     r"|GOOGLE_(GEMINI|VERTEX)_BASE_URL|AZURE_(AI_)?API_BASE|AWS_ENDPOINT_URL_BEDROCK_RUNTIME|CODE_ASSIST_ENDPOINT"
 )
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_THIS_MACHINE = (*_LOOPBACK, "0.0.0.0")
+_THIS_MACHINE = (*LOOPBACK, "0.0.0.0")
 
 
 class OuterRun(NamedTuple):
@@ -80,6 +79,6 @@ def proxy_variables(url: str, routes: Routes, named: Sequence[Gateway], welcome:
 def hides(entry: str, hosts: Sequence[str]) -> bool:
     """Whether an entry of NO_PROXY would keep one of these hosts, or patterns of hosts, from us."""
     name, _ = split_entry(entry)
-    if name in _LOOPBACK and any(host in _LOOPBACK for host in hosts):
+    if name in LOOPBACK and any(host in LOOPBACK for host in hosts):
         return True  # some clients take any one of these for all of them
     return any(covers(entry, host) or fnmatchcase(name, host) for host in hosts)

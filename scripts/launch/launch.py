@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ledger.errors import UserError
 from ledger.recording.projects import project_and_branch, storable
 from ledger.storage.paths import replace_file
 from scripts.launch import environment
@@ -71,6 +73,10 @@ class Launch:
     def environment(self, run_id: str, always_on: str | None = None) -> dict[str, str]:
         """Starts the proxy if need be. `always_on` is the agent whose wrapper is asking."""
         self.welcome = self.proxy.begin(None if always_on else run_id)
+        if self.welcome.config_error and not always_on:
+            raise UserError(self.welcome.config_error)
+        if self.welcome.config_error:
+            self.notes.append(f"recording without your config's changes: {self.welcome.config_error}")
         changes = self._proxy_variables(user_name(run_id, always_on)) | self._trust.for_agent(self.welcome.authority)
         changes[RUN_ID] = run_id
         if not self._starts_agent:  # Node 22 warns about this at every start, and the agents do not need it
@@ -91,7 +97,9 @@ class Launch:
         undone = _undone_by(self._settings.variables, ours) if agent and agent.settings_beat_environment else []
         if not (agent and undone):
             return
-        if agent.settings_flag and self._starts_agent and not self._settings.has_settings_flag:
+        # Behind a flag, a subcommand such as `stop` would be sent to the model as a prompt.
+        may_be_subcommand = re.fullmatch(r"[a-z][a-z-]*", "".join(self.command[1:2]))
+        if agent.settings_flag and self._starts_agent and not (self._settings.has_settings_flag or may_be_subcommand):
             path = self.proxy.folder.agent_settings(always_on)
             replace_file(path, json.dumps({"env": ours}).encode())
             self.command[1:1] = [agent.settings_flag, str(path)]

@@ -28,6 +28,7 @@ class Welcome(NamedTuple):
     authority: str  # our CA's certificate
     provider_hosts: list[str]  # patterns, like the next
     own_hosts: list[str]  # from the config and --host
+    config_error: str | None  # the last good config is then in force
     web_url: str | None
 
 
@@ -83,7 +84,7 @@ class ProxyClient:
     def begin(self, run_id: str | None = None) -> Welcome:
         self._run_id = run_id
         answer = self._connect()
-        if problem := answer.get("error") or answer["config_error"]:
+        if problem := answer.get("error"):
             raise UserError(problem)
         return Welcome(self.folder.port, **{name: answer[name] for name in Welcome._fields[1:]})
 

@@ -101,8 +101,7 @@ class Gate:
         try:
             while True:
                 self._hide_password(head)
-                route = self._routes.for_tunnel if head.needs_tls else self._routes.for_plain_http
-                via = route(head.host, head.port)
+                via = self._routes.for_request(head.needs_tls, head.host, head.port, head.header("user-agent"))
                 is_llm_call = await self._inspector.wants(head, via, peer)
                 if is_crowded and not is_llm_call:
                     await client.send(self._too_many)

@@ -106,9 +106,8 @@ class Inspector:
             flow.metadata |= {flows.LABELS: asdict(labels), flows.PROCESS: process and process.pid}
 
     def _route_replay(self, flow: http.HTTPFlow) -> None:
-        routes, request = self._settings.routes, flow.request
-        route = routes.for_tunnel if request.scheme == "https" else routes.for_plain_http
-        via = route(request.host, request.port)
+        request, user_agent = flow.request, flow.request.headers.get("user-agent", "")
+        via = self._settings.routes.for_request(request.scheme == "https", request.host, request.port, user_agent)
         flow.server_conn.via = (via.scheme, (via.host, via.port)) if via else None
 
 

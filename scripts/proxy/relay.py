@@ -14,6 +14,7 @@ from scripts.proxy.routes import Upstream
 from scripts.proxy.wire import Incoming
 
 _NEXT_ADDRESS_SECONDS = 0.25  # as clients do, so that a dead IPv6 route does not stall a connection
+HALF_OPEN_SECONDS = 600  # of silence after one side has finished; it may have left altogether
 
 
 class Link:
@@ -71,15 +72,26 @@ async def pour(source: AsyncIterator[bytes], target: Link) -> None:
 
 async def join(client: Link, server: Link) -> None:
     """Until both have finished. Either may end its half and go on listening."""
+    passed_bytes = 0
 
     async def one_way(source: Link, target: Link) -> None:
+        nonlocal passed_bytes
         try:
-            await pour(source.incoming.rest(), target)
+            async for piece in source.incoming.rest():
+                await target.send(piece)
+                passed_bytes += len(piece)
             target.end_sending()
         except OSError:
-            target.writer.close()
+            target.reset()  # a clean end would pass a cut reply off as a whole one
 
+    halves = [asyncio.create_task(one_way(client, server)), asyncio.create_task(one_way(server, client))]
     try:
-        await asyncio.gather(one_way(client, server), one_way(server, client))
+        await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
+        seen = None
+        while seen != passed_bytes:
+            seen = passed_bytes
+            await asyncio.wait(halves, timeout=HALF_OPEN_SECONDS)
     finally:
+        for half in halves:
+            half.cancel()
         server.writer.close()

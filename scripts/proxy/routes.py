@@ -11,6 +11,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from ledger.errors import UserError
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Upstream(NamedTuple):
@@ -68,8 +69,12 @@ class Routes(NamedTuple):
         and unlike Node's they send a User-Agent with CONNECT."""
         return self._via(self.https_proxy or ("" if names_itself else self.http_proxy), host, port)
 
-    def for_plain_http(self, host: str, port: int) -> Upstream | None:
-        return self._via(self.http_proxy, host, port)
+    def for_request(self, needs_tls: bool, host: str, port: int, user_agent: str) -> Upstream | None:
+        if needs_tls:
+            return self.for_tunnel(host, port)
+        # Claude Code has one proxy for both schemes, and prefers HTTPS_PROXY. No company's can reach this machine.
+        has_one_proxy = user_agent.startswith("claude-cli/") and host not in LOOPBACK
+        return self._via((has_one_proxy and self.https_proxy) or self.http_proxy, host, port)
 
     def _via(self, proxy: str, host: str, port: int) -> Upstream | None:
         if not proxy or any(covers(entry, host, port) for entry in self.exceptions):

@@ -9,6 +9,7 @@ import pytest
 from scripts.launch.agent_settings import AgentSettings
 from scripts.launch.agents import AGENTS, agent_in
 from scripts.launch.environment import gateways, hides
+from scripts.launch.trust import Trust
 from scripts.proxy.routes import Routes, Upstream
 
 URL = "https://gateway.test/v1"
@@ -92,3 +93,19 @@ def test_each_agents_own_settings_name_its_gateway(agent, name, content):
 )
 def test_the_agent_is_found_in_a_command_line(command, agent):
     assert agent_in(command) == AGENTS.get(agent)
+
+
+@pytest.mark.parametrize(
+    ("user_agent", "host", "is_proxied"),
+    [("claude-cli/2", "llm.test", True), ("curl/8", "llm.test", False), ("claude-cli/2", "localhost", False)],
+)
+def test_only_claude_code_sends_plain_http_through_the_https_proxy(user_agent, host, is_proxied):
+    assert bool(Routes("http://proxy.test").for_request(False, host, 80, user_agent)) == is_proxied
+
+
+@pytest.mark.parametrize("named_by", ["SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "pip.conf"])
+def test_a_ca_that_a_folder_or_pip_names_stays_trusted(tmp_path, named_by):
+    (tmp_path / "1a2b3c4d.0").write_text("the company's CA")
+    (tmp_path / "pip.conf").write_text(f"[global]\r\ncert = {tmp_path}/1a2b3c4d.0\r\n")
+    own = {"PIP_CONFIG_FILE": f"{tmp_path}/pip.conf"} if named_by == "pip.conf" else {named_by: str(tmp_path)}
+    assert "the company's CA" in Path(Trust(own).for_agent("ours")["REQUESTS_CA_BUNDLE"]).read_text()

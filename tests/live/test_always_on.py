@@ -70,8 +70,8 @@ def test_a_run_keeps_its_options_and_records_once(claude, ledger, command):
 def test_the_agent_runs_as_it_is_when_cacheprof_cannot_or_is_gone(claude, monkeypatch, tmp_path):
     python = Path(shutil.copy("/bin/false", tmp_path / "python"))
     cli("on", "claude", "--yes")
-    output, warning, _ = in_new_terminal("CACHEPROF_CONFIG=missing.yaml claude")
-    assert (output, warning.startswith("cacheprof: not recording: Cannot read the config")) == ("[]200\n", True)
+    output, warning, _ = in_new_terminal("HTTPS_PROXY=socks5://a.test claude")
+    assert (output[:2], warning.startswith("cacheprof: not recording: Your proxy is a socks5")) == ("[]", True)
     monkeypatch.setattr(sys, "executable", str(python))
     cli("on", "claude", "--yes")
     wrapper = json.loads(read_settings(Path.home() / ".claude/settings.json")["processWrapper"])
@@ -153,3 +153,39 @@ def test_doctor_says_what_is_recorded_and_what_is_wrong(claude, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "socks5://proxy.test")
     report = squeezed(cli("doctor", status=1).output)
     assert all(problem in report for problem in ("is out of date", "a socks5 proxy"))
+
+
+@pytest.mark.parametrize(("variable", "warns"), [("CACHEPROF_CONFIG=missing.yaml", True), ("XDG_DATA_HOME=~/b", False)])
+def test_recording_goes_on_with_a_bad_config_or_another_data_folder(claude, variable, warns):
+    cli("on", "claude", "--yes")
+    output, warning, _ = in_new_terminal(f"{variable} claude")
+    assert (output, "Cannot read the config" in warning) == ("[]200\n", warns)
+    eventually(lambda: query(ledger_path(), COUNT) == [(1,)])
+
+
+def test_the_wrapper_passes_on_exported_functions_and_odd_names(claude):
+    claude.write_text(f"#!{sys.executable}\nimport os; print(*os.environ)")
+    cli("on", "claude", "--yes")
+    names = in_new_terminal("f() { :; }; export -f f; env a.b=1 claude")[0].split()
+    assert {"BASH_FUNC_f%%", "a.b", "HTTPS_PROXY"} <= set(names)
+
+
+@pytest.mark.parametrize(("arguments", "first"), [("stop 12", "[stop]"), ("-p stop", "[--settings]")])
+def test_a_subcommand_stays_first(claude, corporate, arguments, first):
+    (Path.home() / ".claude").mkdir()
+    (Path.home() / ".claude/settings.json").write_text(json.dumps({"env": {"NO_PROXY": "anthropic.com"}}))
+    assert in_new_terminal(f"cacheprof run -- claude {arguments}")[0].startswith(first)
+
+
+def test_off_keeps_hard_links_dangling_links_and_comments(claude):
+    home, settings = Path.home(), Path.home() / ".claude/settings.json"
+    (home / "dotfile").write_text("alias a=b\n")
+    (home / ".bashrc").hardlink_to(home / "dotfile")
+    (home / ".profile").symlink_to("absent")
+    cli("on", "claude", "--yes")
+    comment = '// "processWrapper": "mine",\n'
+    settings.write_text(settings.read_text().replace("{", "{" + comment + '"a": 1,', 1))
+    cli("off")
+    assert (read_settings(settings), comment in settings.read_text()) == ({"a": 1}, True)
+    assert (home / ".bashrc").samefile(home / "dotfile")
+    assert ((home / ".profile").is_symlink(), (home / "absent").exists()) == (True, False)

@@ -182,3 +182,13 @@ def test_a_corrupt_ledger_does_not_stop_the_agent(ledger):
     ledger.write_bytes(b"notes" * 9000)
     result = run(ledger, "--ttl", "auto", "--", "echo", "started")
     assert (result.stdout, result.returncode, "corrupt" in result.stderr) == ("started\n", 0, True)
+
+
+def test_run_dies_of_the_interrupt_that_killed_its_agent(ledger):
+    assert run(ledger, "--", "sh", "-c", "kill -INT $$").returncode == -signal.SIGINT
+
+
+def test_the_agent_runs_when_the_data_folder_cannot_be_written(ledger, tmp_path):
+    (tmp_path / "a file").touch()
+    result = run(ledger, "--", "sh", "-c", "exit 3", XDG_DATA_HOME=str(tmp_path / "a file"))
+    assert (result.returncode, "not recording" in result.stderr) == (3, True)

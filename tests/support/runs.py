@@ -18,7 +18,9 @@ FETCH = """if True:
     import sys, urllib.error, urllib.request
     for url in sys.argv[2:]:
         try:
-            print(urllib.request.urlopen(url, sys.argv[1].encode(), timeout=30).status)
+            reply = urllib.request.urlopen(url, sys.argv[1].encode(), timeout=30)
+            reply.read()
+            print(reply.status)
         except urllib.error.HTTPError as error:
             print(error.code)"""
 # Evaluates each line that it is sent, and prints the result.
