@@ -1,5 +1,6 @@
 """A lever's choice for each session, made at its first turn and kept across restarts."""
 
+import time
 from contextlib import closing
 from hashlib import blake2b
 from pathlib import Path
@@ -11,6 +12,7 @@ from ledger.storage.paths import hash_key
 
 _CHOICES_BYTES = 4 * 2**20
 _CHOICES_IN_MEMORY = 1000
+_RESUMABLE_SECONDS = 30 * 86_400  # as long as Claude Code keeps a transcript
 
 
 class SessionChoices:
@@ -18,7 +20,7 @@ class SessionChoices:
 
     def __init__(self, lever: str) -> None:
         self._lever = lever
-        self._known: dict[bytes, bytes] = {}
+        self._known: dict[tuple[bytes, ...], bytes] = {}
 
     def choice(self, outgoing: Outgoing, ledger: Path, proposed: bytes) -> bytes:
         """Empty when the lever must stay off."""
@@ -27,24 +29,32 @@ class SessionChoices:
         opening = [it.content for it in request.parts if it.path.partition("]")[0] == first_message]
         if not identity.session and (request.server_state or not opening):
             return b""  # its later turns could not be recognised
-        scope = blake2b(canonical([self._lever, identity.session or opening])).digest()
-        if scope not in self._known:
-            if_new = None  # only the main conversation decides for its session
-            if identity.kind == "main":
-                is_first_turn = not request.delta and all(part.role != "assistant" for part in request.parts)
-                if_new = proposed if is_first_turn else b""
-            if (chosen := _stored(ledger, scope, if_new)) is None:
-                return b""
+        # A fork has a session id of its own, and is known by the message that it opens with.
+        scopes = tuple(blake2b(canonical([self._lever, it])).digest() for it in (identity.session, opening) if it)
+        if scopes not in self._known:
+            is_first_turn = not request.delta and all(part.role != "assistant" for part in request.parts)
+            with closing(state.connect(ledger)) as db:
+                table = state.StateTable(db, "choices", _CHOICES_BYTES)
+                keys = [blake2b(it, key=hash_key(ledger), digest_size=16).hexdigest() for it in scopes]
+                stored = map(table.get, keys[:1] if is_first_turn else keys)
+                chosen = next((it for it in stored if it is not None), None)
+                if chosen is None and identity.kind != "main":  # only the main conversation decides for its session
+                    return b""
+                if chosen is None:
+                    chosen = proposed if is_first_turn else b""
+                if chosen or proposed:
+                    table.put(dict.fromkeys(keys, chosen))
+                if chosen:
+                    table.put({self._lever: str(time.time()).encode()})
             if len(self._known) >= _CHOICES_IN_MEMORY:
                 self._known.clear()
-            self._known[scope] = chosen
-        return self._known[scope]
+            self._known[scopes] = chosen
+        return self._known[scopes]
 
-
-def _stored(ledger: Path, scope: bytes, if_new: bytes | None) -> bytes | None:
-    key = blake2b(scope, key=hash_key(ledger), digest_size=16).hexdigest()
-    with closing(state.connect(ledger)) as db:
-        choices = state.StateTable(db, "choices", _CHOICES_BYTES)
-        if (chosen := choices.get(key)) is None and if_new is not None:
-            choices.put({key: (chosen := if_new)})
-        return chosen
+    def may_be_resumed(self, ledger: Path) -> bool:
+        """Whether a session had this lever lately."""
+        if not state.state_file(ledger).exists():
+            return False
+        with closing(state.connect(ledger)) as db:
+            used_at = state.StateTable(db, "choices", _CHOICES_BYTES).get(self._lever)
+        return time.time() - float(used_at or 0) < _RESUMABLE_SECONDS

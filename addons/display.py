@@ -27,7 +27,7 @@ def print_call(row: Row) -> None:
         f"{tokens(row.cache_write_tokens):>5} {dollars(row.cost_usd):>7} ",
         (note or "", VERDICT_STYLES.get(note or "", "red")),
     )
-    if result == "MISS":
+    if row.is_large_miss:
         warning = f"{row.miss_cause}: {miss_sentence(row.miss_detail, row.lost_tokens, row.wasted_usd)}"
         line.append("\n" + textwrap.fill(warning, 80, initial_indent="  ", subsequent_indent="  "), "red")
     _console().print(line)

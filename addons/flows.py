@@ -16,6 +16,7 @@ from classifier.values import Exchange, Headers, Labels, Rewrite
 
 # Keys of flow.metadata. The values are plain, so that a saved capture keeps them.
 REWRITE = "cacheprof_rewrite"
+SIMULATED = "cacheprof_simulated"
 OVERSIZED = "cacheprof_oversized"
 FINDINGS = "cacheprof"
 LABELS = "cacheprof_labels"
@@ -83,9 +84,15 @@ def exchange_of(flow: http.HTTPFlow) -> Exchange:
         client_left=_client_left(flow),
         dropped=TOO_LARGE if len(body) > MAX_BODY or OVERSIZED in flow.metadata else None,
         rewrite=rewrite_of(flow),
-        source="proxy" if flow.live else "capture",
+        source=_source_of(flow),
         labels=labels_of(flow) if flow.live else None,
     )
+
+
+def _source_of(flow: http.HTTPFlow) -> str:
+    if SIMULATED in flow.metadata:
+        return "simulated"
+    return "proxy" if flow.live else "capture"
 
 
 def _client_left(flow: http.HTTPFlow) -> bool:

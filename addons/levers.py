@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import sqlite3
 import time
+from contextlib import suppress
 
 import msgspec
 from mitmproxy import ctx, http
@@ -14,10 +16,11 @@ from addons.guard import is_loopback
 from addons.options import Options, reject
 from classifier.call import KEEPWARM
 from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
-from classifier.rewrites.shaping import Shaping
+from classifier.rewrites.shaping import Shaping, binds_prefix
 from classifier.tables import matches_host, provider_at
 from classifier.values import Unreadable
 from classifier.vocabulary import family
+from ledger.errors import UserError
 
 TTL_CHOICES = ("off", "1h", "5m", "auto")
 PLAN_SECONDS = 600  # how old the plan of `auto` may be
@@ -30,6 +33,7 @@ class Levers:
         self._options = options
         self._shapes, self._plans = SessionChoices("shape"), SessionChoices("ttl")
         self._plan, self._planned_at = b"{}", 0.0
+        self._has_shaped = False
 
     def load(self, loader: Loader) -> None:
         loader.add_option("cacheprof_ttl", str, "off", "Rewrite the TTL of Claude's markers.", choices=TTL_CHOICES)
@@ -39,9 +43,13 @@ class Levers:
             reject(f"cacheprof_ttl: must be one of {', '.join(TTL_CHOICES)}", updated)
         if {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
             self.refresh_plan()
+        if "cacheprof_ledger" in updated:
+            with suppress(UserError, OSError, sqlite3.Error):  # the worker reports a state that cannot be opened
+                self._has_shaped = self._shapes.may_be_resumed(self._options.ledger)
 
     async def request(self, flow: http.HTTPFlow) -> None:
-        if (ctx.options.cacheprof_ttl == "off" and not self._options.config.shape.is_on) or not _is_candidate(flow):
+        self._has_shaped |= self._options.config.shape.is_on
+        if (ctx.options.cacheprof_ttl == "off" and not self._has_shaped) or not _is_candidate(flow):
             return
         if time.monotonic() - self._planned_at > PLAN_SECONDS:
             self._planned_at = time.monotonic()
@@ -72,10 +80,15 @@ class Levers:
             self._plan = msgspec.json.encode(ttl_plan(calls))
 
     def _shape(self, outgoing: Outgoing) -> Shaping | None:
-        wanted = self._options.config.shape
-        if not wanted.is_on:
+        """A session whose thinking may be bound to the shaped prefix stays shaped, whatever the config says now."""
+        wanted, rules = self._options.config.shape, self._options.tables.cache_rules(outgoing.model)
+        if not (wanted.is_on or (self._has_shaped and rules.binds_thinking)):
             return None
-        chosen = self._shapes.choice(outgoing, self._options.ledger, wanted.model_dump_json().encode())
+        proposed = wanted.model_dump_json().encode() if wanted.is_on else b""
+        if proposed and binds_prefix(outgoing.request, rules):
+            self._skip("its thinking is bound to its prefix, so a resume without cacheprof would fail", "shaping")
+            proposed = b""
+        chosen = self._shapes.choice(outgoing, self._options.ledger, proposed)
         return Shaping.model_validate_json(chosen) if chosen else None
 
     def _ttl(self, outgoing: Outgoing, host: str) -> str | None:

@@ -26,6 +26,7 @@ class Call(Struct, frozen=True, kw_only=True):
     reply: Reply
     identity: Identity
     provider: str
+    dialect: str
     model: str | None
     requested_model: str | None
     outcome: Outcome
@@ -57,6 +58,7 @@ def read_call(exchange: Exchange, tables: Tables) -> Call | None:
         reply=reply,
         identity=identity,
         provider=provider_name(exchange.host, exchange.path, model),
+        dialect=endpoint.dialect.__name__.rpartition(".")[2],
         model=model,
         requested_model=exchange.rewrite.requested_model or endpoint.model or request.model,
         outcome=_outcome(exchange, reply),

@@ -38,6 +38,12 @@ class Closed(Struct):
 type SocketEvent = Opened | Frame | Closed
 
 
+def time_of(message: Exchange | SocketEvent) -> float:
+    if isinstance(message, Opened):
+        return message.handshake.started_at
+    return message.started_at if isinstance(message, Exchange) else message.at
+
+
 class _Turn(Struct):
     number: int
     request: bytes

@@ -114,6 +114,7 @@ class Request(Struct, kw_only=True):
     retention: str | None = None
     markers_required: bool = False  # the request itself switches automatic caching off
     parent_id: str | None = None  # the reply that this one follows, if the client names it
+    conversation: str | None = None  # the id of a history that the provider holds
     delta: bool = False  # the provider holds the history, and this request has only what is new
     server_state: bool = False  # the next request may be a delta
 
@@ -173,6 +174,8 @@ class Reply(Struct, kw_only=True):
     web_searches: int = 0
     file_searches: int = 0
     diagnosis: str | None = None  # the provider's own reason for a miss
+    server_edit: str | None = None  # what the provider cleared from the prompt
+    upstream: str | None = None  # the host that a router chose
 
     @property
     def tool_names(self) -> list[str]:

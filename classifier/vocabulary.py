@@ -32,6 +32,9 @@ ASKED_FOR = ("main", "side_question")  # the user typed something to get them
 UNBILLED = ("token_count", "connectivity")
 
 EXPECTED = ("cold_start", "compacted", "rewound")  # rebuilds of the cache that waste nothing
+NOT_VERIFIED = "not verified"  # the sort of a cold start whose predecessor we have lost, or never had
+# A smaller loss than either of these counts only with a visible cause, and gets no live warning.
+LARGE_LOSS_TOKENS, LARGE_LOSS_SHARE = 2000, 0.05
 MISS_CAUSES = (
     *EXPECTED,
     "ttl_expired",
@@ -49,6 +52,10 @@ MISS_CAUSES = (
     "below_minimum",
     "unexplained",
 )
+
+
+def is_large_loss(lost_tokens: int, prompt_tokens: int) -> bool:
+    return lost_tokens >= max(LARGE_LOSS_TOKENS, LARGE_LOSS_SHARE * prompt_tokens)
 
 
 def family(kind: str) -> str:

@@ -9,7 +9,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from classifier.tables import providers
-from classifier.vocabulary import EXPECTED
+from classifier.vocabulary import EXPECTED, NOT_VERIFIED
 from ledger.config import Price
 from ledger.price_list import ANY_LENGTH, Prices, listed_prices
 from ledger.rates import MILLION, Rates
@@ -54,7 +54,9 @@ class Pricer:
         if first:
             row.input_rate, row.read_rate, row.write_rate = first.rates.input, first.rates.read, first.rates.write
             row.write_1h_rate = first.rates.write_1h if first.has_1h else None
-        if row.miss_cause in EXPECTED:
+        if row.miss_sort == NOT_VERIFIED:
+            row.wasted_usd = None
+        elif row.miss_cause in (*EXPECTED, "below_minimum"):
             row.wasted_usd = 0.0
         elif row.miss_cause:
             row.wasted_usd = _waste(row, first.rates) if first else None
@@ -116,8 +118,11 @@ def _cost(row: Row, passes: list[Pass], tariffs: list[_Tariff | None]) -> float 
 
 def _waste(row: Row, rates: Rates[float]) -> float:
     """The lost tokens come straight after those that were read: long writes first, then short, then none."""
-    lost = row.lost_tokens or 0
+    lost = (row.lost_tokens or 0) - (row.new_tokens or 0)
     write = min(lost, row.cache_write_tokens or 0)
     write_12h = min(write, row.cache_write_12h_tokens or 0)
     write_1h = min(write - write_12h, row.cache_write_1h_tokens or 0)
-    return rates.fresh_usd(lost - write, write, write_1h, write_12h) - rates.read_usd(lost)
+    saved = rates.fresh_usd(lost - write, write, write_1h, write_12h) - rates.read_usd(lost)
+    newly_written = row.fix_write_tokens or 0
+    premium = rates.write_usd(newly_written, row.share_1h) - rates.fresh_usd(newly_written, 0, 0, 0)
+    return max(0, saved - premium)

@@ -6,8 +6,9 @@ from datetime import datetime
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries.calls import Calls
+from ledger.recording.faults import Faults
 from ledger.recording.running_totals import RunningTotals
-from ledger.recording.traces import trace_table
+from ledger.recording.traces import SavedTraces
 from ledger.storage import state
 from ledger.storage.payloads import PayloadRing
 
@@ -16,9 +17,10 @@ def prune(ledger: Ledger, filters: Filters, up_to: datetime | None) -> None:
     """A conversation's blocks stay for as long as any of its requests, which build on them."""
     with ledger.writing() as db, closing(state.connect(ledger.path)) as working:
         calls = Calls(db, filters).where(f"started_at <= '{up_to or datetime.max}' OR started_at IS NULL")
-        traces = trace_table(working)
+        traces = SavedTraces(working, Faults())
         query = "SELECT id FROM calls WHERE id IN (SELECT unnest($saved::VARCHAR[]))"
-        traces.put(dict.fromkeys(calls.column(str, query, saved=list(traces.everything()))))
+        with working:
+            traces.forget(calls.column(str, query, saved=traces.ids()))
         PayloadRing(working).clear()
         db.execute(
             f"""BEGIN; DELETE FROM requests WHERE {calls.condition};

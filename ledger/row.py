@@ -6,6 +6,7 @@ from hashlib import blake2b
 from msgspec import Struct
 
 from classifier.values import TTL_SECONDS, Marker
+from classifier.vocabulary import EXPECTED, is_large_loss
 from ledger.rates import Rates
 
 
@@ -99,6 +100,14 @@ class Row(Struct, kw_only=True, omit_defaults=True):
     requested_model: str | None = None
     renewed_entry: bool | None = None
 
+    sibling_id: str | None = None
+    new_tokens: int | None = None
+    fix_write_tokens: int | None = None
+    predicted_prompt_tokens: int | None = None
+    predicted_read_tokens: int | None = None
+    predicted_miss_cause: str | None = None
+    predicted_miss_detail: str | None = None
+
     @property
     def prompt_tokens(self) -> int:
         return (self.uncached_tokens or 0) + self.cached_tokens
@@ -106,6 +115,11 @@ class Row(Struct, kw_only=True, omit_defaults=True):
     @property
     def cached_tokens(self) -> int:
         return (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+
+    @property
+    def is_large_miss(self) -> bool:
+        """Worth a warning while the user works."""
+        return self.miss_cause not in (None, *EXPECTED) and is_large_loss(self.lost_tokens or 0, self.prompt_tokens)
 
     @property
     def rates(self) -> Rates[float] | None:

@@ -1,5 +1,6 @@
 """Places each call in its conversation and explains its use of the cache."""
 
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -7,16 +8,22 @@ from msgspec.structs import replace
 
 from classifier.cache.blocks import Fingerprinter
 from classifier.cache.causes import Pair
-from classifier.cache.diagnosis import Miss, cold_start, diagnose
+from classifier.cache.diagnosis import Miss, already_written, cold_start, diagnose
 from classifier.cache.hierarchy import Hierarchy
-from classifier.cache.lineage import Lineage, Link, conversation_of
+from classifier.cache.lineage import Lineage, Link, conversation_of, is_next_turn
+from classifier.cache.logged import Log
+from classifier.cache.memory import Archive, Memory, anchor_keys, predecessor_keys
+from classifier.cache.prediction import as_predicted, with_prediction
 from classifier.cache.reuse import Reuse, SharedPrefixes, reuse_of
+from classifier.cache.siblings import Sibling, closest, is_opening, may_share, missed_sharing, shareable
+from classifier.cache.sketch import Sketcher
 from classifier.cache.trace import Since, Trace, trace_of
 from classifier.call import Call
 from classifier.tables import Tables
 from classifier.vocabulary import FORKS, TURNS, UNBILLED
 from classifier.wording import duration
 
+_SIBLINGS_COMPARED = 3
 _SESSION_GAP_SECONDS = 1800
 _MAX_UNNAMED_SESSIONS = 200
 
@@ -25,6 +32,8 @@ class Analysis(Struct, kw_only=True):
     trace: Trace
     previous: Trace | None = None
     miss: Miss | None = None
+    predicted_miss: Miss | None = None
+    sibling: Trace | None = None  # the call of another conversation that it was compared with
     reuse: Reuse
     prefix_change: str | None = None  # an edit to the cached prefix, whatever the usage says
     dropped_features: list[str] = []
@@ -39,45 +48,63 @@ class _UnnamedSession(NamedTuple):
 
 
 class Analyst:
-    def __init__(self, tables: Tables, key: bytes) -> None:
+    def __init__(self, tables: Tables, key: bytes, archive: Archive | None = None) -> None:
         self.hasher = Fingerprinter(key)
         self.tables = tables
-        self._lineage = Lineage()
+        self._memory = Memory(archive)
+        self._lineage = Lineage(self._memory)
         self._hierarchy = Hierarchy(self.hasher)
+        self._sketcher = Sketcher(self.hasher)
         self._prefixes = SharedPrefixes()
         self._unnamed_sessions: dict[tuple[str, str | None], _UnnamedSession] = {}
 
-    def recall(self, trace: Trace) -> None:
-        """Takes in a trace from an earlier or a parallel run."""
-        self._lineage.memory.add(trace)
-        self._prefixes.use(trace)
-
     def analyse(self, call_id: str, call: Call) -> Analysis:
-        named = self._lineage.named(call.request.parent_id)
-        trace = trace_of(call_id, call, self.tables.cache_rules(call.model), self.hasher, named)
+        named, rules = self._named(call), self.tables.cache_rules(call.model)
+        trace = trace_of(call_id, call, rules, self.hasher, named)
         has_prompt = bool(call.request.body) and trace.kind not in UNBILLED
-        link = self._lineage.link(trace, named) if has_prompt else None
+        link = self._link(trace, named) if has_prompt else None
         session_id = call.identity.session or self._infer_session(trace, link)
         trace = replace(trace, conversation_id=conversation_of(trace, link), session_id=session_id)
         trace = replace(trace, place=self._hierarchy.place(trace, call, link.previous if link else None))
         self._hierarchy.note_delegations(trace, call)
         if not has_prompt:
             return Analysis(trace=trace, reuse=Reuse())
-        analysis = self.explain(trace, link, call.reply.diagnosis)
+        siblings, earlier = [], [link.previous] if link else []
+        if is_opening(trace, link):
+            trace = replace(trace, sketch=self._sketcher.sketch(trace, shareable(trace, call.request.parts)))
+            siblings = self._siblings(trace, call)
+        elif link and trace.kind in TURNS:
+            trace = replace(trace, sketch=link.previous.sketch)
+        trace = with_prediction(trace, earlier + [it.trace for it in siblings], rules)
+        sibling = closest(siblings)
+        analysis = self.explain(
+            trace, link, call.reply.diagnosis, sibling=sibling, has_unknown_past=self._has_unknown_past(trace, call)
+        )
+        analysis.predicted_miss = self._predicted_miss(trace, link, sibling)
         if trace.usage or call.outcome == "ok":  # a refused request leaves the cache as it was
             analysis.changed = self._lineage.remember(trace, link)
         return analysis
 
-    def explain(self, trace: Trace, link: Link | None, provider_reason: str | None) -> Analysis:
+    def explain(
+        self,
+        trace: Trace,
+        link: Link | None,
+        provider_reason: str | None,
+        log: Log | None = None,
+        sibling: Sibling | None = None,
+        has_unknown_past: bool = False,
+    ) -> Analysis:
         rules = self.tables.cache_rules(trace.model)
         pair = Pair(link, trace, rules, self.hasher) if link else None
-        if pair and pair.before.usage and (pair.before.kind != "prewarm" or pair.before.blocks):
-            miss = diagnose(pair, provider_reason)
+        if sibling and (miss := missed_sharing(sibling, trace, rules, self.hasher)):
+            _note_writes_of_fix(sibling.trace, trace, miss)
+        elif pair and pair.before.usage and (pair.before.kind != "prewarm" or pair.before.blocks):
+            if miss := diagnose(pair, provider_reason, log):
+                _note_writes_of_fix(pair.before, trace, miss)
         else:
-            miss = cold_start(
-                trace, self._lineage.memory.latest("harness", trace.harness, trace.kind), rules, self.hasher
-            )
+            miss = cold_start(trace, has_unknown_past and pair is None)
         analysis = Analysis(trace=trace, miss=miss, reuse=reuse_of(trace, pair, miss, self._prefixes))
+        analysis.sibling = sibling.trace if sibling else None
         if trace.usage and not trace.is_ping:
             self._prefixes.use(trace)
         if pair:
@@ -89,11 +116,53 @@ class Analyst:
                 _renew(pair.before.since, trace)
         return analysis
 
+    def _predicted_miss(self, trace: Trace, link: Link | None, sibling: Sibling | None) -> Miss | None:
+        rules, trace = self.tables.cache_rules(trace.model), as_predicted(trace)
+        if sibling and (miss := missed_sharing(sibling, trace, rules, self.hasher)):
+            return miss
+        if link is None:
+            return cold_start(trace, has_unknown_past=False)
+        return diagnose(Pair(replace(link, previous=as_predicted(link.previous)), trace, rules, self.hasher))
+
+    def _named(self, call: Call) -> Trace | None:
+        name = call.request.conversation or call.request.parent_id
+        if name and (call.request.conversation or not self._lineage.named(name)):
+            self._restore([("reply", name)])
+        return self._lineage.named(name)
+
+    def _link(self, trace: Trace, named: Trace | None) -> Link | None:
+        link = self._lineage.link(trace, named)
+        if not is_next_turn(trace, link) and self._restore(predecessor_keys(trace, {trace.kind, *TURNS})):
+            return self._lineage.link(trace, named)
+        return link
+
+    def _siblings(self, trace: Trace, call: Call) -> list[Sibling]:
+        """The calls of other conversations, still warm, that have most in common with it."""
+        keys = anchor_keys(trace)
+        candidates = [it for key in keys for it in self._memory.find(*key)] + self._restore(keys)
+        warm = [it for it in dict.fromkeys(candidates) if it.is_warm_at(trace.started_at) and may_share(it, trace)]
+        anchors = set(trace.sketch.anchors if trace.sketch else ())
+        warm.sort(key=lambda it: (len(anchors.intersection(it.sketch.anchors if it.sketch else ())), it.started_at))
+        parts = shareable(trace, call.request.parts)
+        return [Sibling(it, self._sketcher.overlap(trace, parts, it)) for it in warm[-_SIBLINGS_COMPARED:]]
+
+    def _restore(self, keys: Iterable[Hashable]) -> list[Trace]:
+        restored = self._memory.restore(keys)
+        for trace in restored:
+            self._prefixes.use(trace)
+        return restored
+
+    def _has_unknown_past(self, trace: Trace, call: Call) -> bool:
+        """Replies in a prompt can be examples, so it takes some further sign that a request came before."""
+        archive = self._memory.archive
+        may_be_lost = (archive and archive.has_lost_some) or call.exchange.source in ("capture", "har")
+        return trace.kind in TURNS and (trace.has_gaps or (trace.turns > 0 and bool(trace.thread or may_be_lost)))
+
     def _infer_session(self, trace: Trace, link: Link | None) -> str:
         """For a client that sends none. An agent's next main conversation, or a long silence, starts one."""
         client = trace.harness, trace.run_id
         last = self._unnamed_sessions.pop(client, None)
-        starts_anew = last and last.has_main and trace.kind == "main" and trace.harness != "unknown"
+        starts_anew = last and last.has_main and trace.kind == "main" and trace.is_agent
         if link and trace.kind in (*TURNS, *FORKS):
             session = link.previous.session_id
         elif last and not starts_anew and abs(trace.started_at - last.ended_at) < _SESSION_GAP_SECONDS:
@@ -105,6 +174,12 @@ class Analyst:
         if len(self._unnamed_sessions) > _MAX_UNNAMED_SESSIONS:
             del self._unnamed_sessions[next(iter(self._unnamed_sessions))]
         return session
+
+
+def _note_writes_of_fix(before: Trace, trace: Trace, miss: Miss) -> None:
+    read = (trace.usage and trace.usage.read) or 0
+    reusable = read + miss.lost_tokens - miss.new_tokens
+    trace.since.cached_if_fixed = min(already_written(before), reusable) + miss.fix_write_tokens
 
 
 def _renews_entry(pair: Pair, miss: Miss | None) -> bool:

@@ -10,12 +10,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from classifier.rewrites.trimming import trimmable_bytes
 from classifier.values import Part, PartType, Role, Section
 
 MAX_PARTS = 100_000
+BYTES_PER_TOKEN = 4  # where no count can be shared out
+SHORT_HASH_BYTES = 2  # they tell that a line changed, and are too few to confirm a guess at its text
 _RECENT_BYTES = 4 * 2**20
 _LARGEST_KEPT = 2**20
 _ENTRY_OVERHEAD = 400
@@ -75,13 +77,11 @@ class Fingerprinter:
         return msgspec.json.decode(encoded) if encoded else None
 
     def line_hashes(self, content: Any) -> tuple[tuple[str, bytes], ...]:
-        # Two bytes a line tell that it changed, and are too few to confirm a guess at its text.
+        return tuple((field, self.short_hashes(text.encode().split(b"\n"))) for field, text in text_fields(content))
+
+    def short_hashes(self, texts: list[bytes]) -> bytes:
         seed = self._seeds["system"]
-        return tuple(
-            (field, b"".join((xxh3_64_intdigest(line, seed) & 0xFFFF).to_bytes(2) for line in lines))
-            for field, text in text_fields(content)
-            for lines in [text.encode().split(b"\n")]
-        )
+        return b"".join([xxh3_64_digest(text, seed)[-SHORT_HASH_BYTES:] for text in texts])
 
     def _stored_form(self, quick: int) -> int:
         """The quick hash would give its seed away, so only a cryptographic hash of it is ever stored."""
@@ -92,7 +92,8 @@ class Fingerprinter:
         if entry is None:
             encoded, digest = canonical(part.content), self._stored_form(quick)
             size = _weight(encoded)
-            cuttable, noise = trimmable_bytes(part.content) if part.type == "tool_result" else (0, 0)
+            is_trimmable = part.type == "tool_result" and part.role != "assistant"
+            cuttable, noise = trimmable_bytes(part.content) if is_trimmable else (0, 0)
             lines = () if part.section == "messages" else self.line_hashes(part.content)
             path, name = intern(part.path), part.name and intern(part.name)  # every conversation repeats these
             block = Block(

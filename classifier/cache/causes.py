@@ -1,5 +1,6 @@
 """Every reason for a miss that we can see: one function each, listed in CAUSES or SUSPECTS."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import groupby
@@ -14,12 +15,15 @@ from classifier.tables import CacheRules
 from classifier.values import Section
 from classifier.wording import duration
 
-# A smaller loss than either of these is within what providers round off.
-MISS_TOKENS = 2000
-MISS_SHARE = 0.05
-NOTICEABLE_TOKENS = 1000  # beyond the error of estimating tokens from sizes
+ROUNDING_TOKENS = 32  # a provider leaves a few at the end of each prompt uncached
 _COMPACTED_SHARE = 0.5  # a summary leaves less than this share of the blocks
 _SETTLING_SECONDS = 2  # an immediate repeat is reported to miss for about this long
+_LONGEST_COMMAND_SECONDS = 3600  # Claude Code stops one after ten minutes, unless told otherwise
+# Their results are the user's answer, or come at once unless the user is asked for permission.
+_WAITS_FOR_USER = re.compile(
+    r"(?i)ask_?(user|followup)|^question$|request_user_input|plan_?mode"
+    r"|^(read|write|(multi|notebook)?edit|glob|grep|ls|todowrite|apply_patch|(read|write)_file)$"
+)
 
 
 class Cause(Struct, frozen=True):
@@ -105,13 +109,18 @@ def _expired(pair: Pair) -> Iterator[Cause]:
     if not pair.expired:
         return
     before, after = pair.before, pair.after
-    added = [block for block in after.blocks[len(before.blocks) :] if block.role == "user"]
+    added = after.blocks[len(before.blocks) :]
+    tools = after.after_tools or [block.name or "a tool" for block in added if block.type == "tool_result"]
     if before.ended_at - before.started_at > after.started_at - before.ended_at:
         sort, reason = "slow generation", "the previous reply was slow to generate"
-    elif after.after_tool or (added and added[0].type == "tool_result"):
-        sort, reason = "slow tool", f"waiting for {(added and added[0].name) or 'a tool'}"
-    else:
+    elif not tools:
         sort, reason = "idle user", "the user was idle"
+    elif asking := next(filter(_WAITS_FOR_USER.search, tools), None):
+        sort, reason = "idle user", f"waiting for the user, at {asking}"
+    elif "Bash" in tools and after.started_at - before.ended_at > _LONGEST_COMMAND_SECONDS:
+        sort, reason = "idle user", "probably waiting for permission, since Bash would have timed out"
+    else:
+        sort, reason = "slow tool", f"waiting for {tools[0]}, or for permission to run it"
     detail = f"unused for {duration(pair.idle)}, and it lasts {duration(before.ttl_seconds)}: {reason}"
     yield Cause("ttl_expired", detail, sort=sort)
 
@@ -124,17 +133,24 @@ def _identity(pair: Pair) -> Iterator[Cause]:
             break
     if (before.provider, before.account) != (after.provider, after.account):
         yield Cause("account_changed", "another API key, organisation or provider served it")
+    elif before.upstream and after.upstream and before.upstream != after.upstream:
+        detail = f"the router moved it from {before.upstream} to {after.upstream}"
+        yield Cause("account_changed", detail, sort="upstream")
     if before.cache_key != after.cache_key:
         yield Cause("cache_key_changed", "the cache key or routing header changed", "prompt_cache_key")
 
 
 def _settings(pair: Pair) -> Iterator[Cause]:
-    for name, section in pair.rules.settings.items():
-        old, new = pair.before.settings.get(name), pair.after.settings.get(name)
-        values = [it[1] if it else pair.rules.defaults.get(name, "unset") for it in (old, new)]
-        if (setting := new or old) and values[0] != values[1] and name not in pair.rules.ignores:
-            how = "" if "#" in "".join(values) else f" from {values[0]} to {values[1]}"
-            yield Cause("params_changed", f"{setting[0]} changed{how}", setting[0], name, pair.tokens_before(section))
+    before, after = pair.before, pair.after
+    if before.settings == after.settings:
+        return
+    old, new = before.settings_under(pair.rules), after.settings_under(pair.rules)
+    for name in new:
+        if old[name] != new[name]:
+            path, _ = (before.settings | after.settings)[name]
+            how = "" if "#" in old[name] + new[name] else f" from {old[name]} to {new[name]}"
+            readable = pair.tokens_before(pair.rules.settings[name])
+            yield Cause("params_changed", f"{path} changed{how}", path, name, readable)
 
 
 def _content(pair: Pair) -> Iterator[Cause]:
@@ -161,7 +177,7 @@ def _stuck_marker(pair: Pair) -> Iterator[Cause]:
         return
     lagging = min(after, before, key=lambda trace: trace.cached_blocks)
     reached = after.tokens_in(after.blocks[: lagging.cached_blocks])
-    if pair.shared_tokens - reached >= NOTICEABLE_TOKENS:
+    if pair.shared_tokens - reached >= ROUNDING_TOKENS:
         path = max(lagging.markers, key=lambda marker: marker.index).path
         whose = "the last marker" if lagging is after else "the previous request's last marker"
         yield Cause("breakpoint_stuck", f"{whose} stays at {path}, short of the history", path, readable=reached)
@@ -188,6 +204,11 @@ def _too_early(pair: Pair) -> Iterator[Cause]:
     repeats = bool(after.blocks) and after.digests == before.digests and not (before.usage and before.usage.read)
     if wait < 0 or (repeats and wait < _SETTLING_SECONDS):
         yield Cause("too_early", "sent before the previous request's entry was readable", readable=pair.shared_tokens)
+
+
+def _server_edit(pair: Pair) -> Iterator[Cause]:
+    if edit := pair.after.server_edit:  # it is reported again on every later turn, when it costs nothing
+        yield Cause("history_changed", f"the provider reports the edit {edit}", "context_management", "server edit")
 
 
 def _longer_ttl(pair: Pair) -> Iterator[Cause]:
@@ -242,8 +263,8 @@ type Check = Callable[[Pair], Iterator[Cause]]
 # Among causes that lose the same tokens, the earlier one here decides.
 CAUSES: tuple[Check, ...] = (
     _compacted,
-    _no_markers,
     _too_short,
+    _no_markers,
     _expired,
     _identity,
     _settings,
@@ -255,6 +276,7 @@ CAUSES: tuple[Check, ...] = (
 )
 # Differences that are often harmless. They are named only when no cause explains the miss.
 SUSPECTS: tuple[Check, ...] = (
+    _server_edit,
     _longer_ttl,
     _dropped_thinking,
     _system_message_spelling,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from classifier.cache.blocks import Block
+from classifier.cache.blocks import BYTES_PER_TOKEN, Block
 from classifier.cache.trace import Trace
 
 # Not more of the prompt: the share of tool results that each shaping lever would remove.
@@ -24,6 +24,8 @@ def shares_of(trace: Trace, boundary: int) -> list[ContextShare]:
     if trace.usage is None or not trace.size or not trace.usage.prompt:
         return []
     scale = trace.usage.prompt / trace.size
+    if trace.inflated:  # the count includes what server tools fetched
+        scale = min(scale, 1 / BYTES_PER_TOKEN)
     read, fresh = _sizes(trace.blocks[:boundary]), _sizes(trace.blocks[boundary:])
     return [ContextShare(*key, round(read[key] * scale), round(fresh[key] * scale)) for key in read + fresh]
 

@@ -2,16 +2,20 @@
 
 from msgspec import Struct
 
-from classifier.cache.blocks import Fingerprinter
-from classifier.cache.causes import CAUSES, MISS_SHARE, MISS_TOKENS, NOTICEABLE_TOKENS, SUSPECTS, Cause, Pair
-from classifier.cache.changes import diverge, first_change
+from classifier.cache.blocks import Block
+from classifier.cache.causes import CAUSES, ROUNDING_TOKENS, SUSPECTS, Cause, Pair
+from classifier.cache.logged import Log, logged_cause, place_of_miss
+from classifier.cache.prediction import AUTOMATIC_STEP
 from classifier.cache.trace import Trace
-from classifier.tables import CacheRules
+from classifier.vocabulary import EXPECTED, NOT_VERIFIED, is_large_loss
 
 # A late change explains a loss only if at least this share of the lost tokens comes after it.
 _SHARE_AFTER_CHANGE = 0.25
 # Tokens up to a block are estimated from sizes, so a read must pass the estimate by this factor to be clearly past it.
-_ESTIMATE_MARGIN = 1.2
+ESTIMATE_MARGIN, _ESTIMATE_TOKENS = 1.2, 1000
+_LEAST_BYTES_PER_TOKEN = 2
+# A write costs a quarter more, so the reads of one turn can pay for about this many times their number.
+_WRITES_PER_READ = 3
 
 # The providers' own reasons, and the causes of ours that say the same.
 _AGREEING = {
@@ -33,32 +37,77 @@ class Miss(Struct, frozen=True):
     cause: Cause
     lost_tokens: int
     also: tuple[str, ...] = ()
+    new_tokens: int = 0  # of the lost ones, where the history shrank: no fix could have let it read these
+    fix_write_tokens: int = 0  # that went uncached, and that the fixed program would pay to write
 
     def is_only(self, *causes: str) -> bool:
         return {self.cause.name, *self.also} <= set(causes)
 
 
-def diagnose(pair: Pair, provider_reason: str | None) -> Miss | None:
+def diagnose(pair: Pair, provider_reason: str | None = None, log: Log | None = None) -> Miss | None:
     before, after = pair.before, pair.after
     if before.usage is None or after.usage is None or after.usage.read is None:
         return None
-    reusable = min(_prompt_as_sent(before, after), after.usage.prompt)
-    read = after.usage.read
-    lost = reusable - read
-    if lost < max(MISS_TOKENS, MISS_SHARE * before.usage.prompt):
+    read, reusable = after.usage.read, min(_prompt_as_sent(before, after), after.usage.prompt)
+    if reusable - read < (ROUNDING_TOKENS if after.needs_markers else 2 * AUTOMATIC_STEP):
         return None
+    new = max(0, reusable - _still_there(pair))
+    reusable -= new
+    lost = reusable - read
     causes = [cause for check in CAUSES for cause in check(pair) if _accounts_for(cause, pair, reusable, lost)]
-    causes.sort(key=lambda cause: (_is_refuted(cause, after, read), cause.readable))
-    causes = causes or [cause for check in SUSPECTS for cause in check(pair)] or [_last_resort(pair, provider_reason)]
+    if is_large_loss(lost, before.usage.prompt):
+        causes.sort(key=lambda cause: (_is_refuted(cause, after, read), cause.readable))
+        causes = causes or [cause for check in SUSPECTS for cause in check(pair)]
+        causes = causes or [_last_resort(pair, provider_reason, log)]
+    elif after.blocks and lost >= ROUNDING_TOKENS and reusable >= pair.rules.minimum_tokens:
+        causes = sorted((it for it in causes if not _is_refuted(it, after, read)), key=lambda it: it.readable)
+        if not causes or causes[0].name in (*EXPECTED, "below_minimum"):
+            return None
+    else:
+        return None
     others = dict.fromkeys(cause.name for cause in causes if cause.name != causes[0].name)
-    return Miss(causes[0], lost, tuple(others))
+    # A marker that falls short of the old history is missing from the new part too.
+    to_cache = after.usage.prompt if after.usage.cached < reusable - ROUNDING_TOKENS else reusable
+    return Miss(causes[0], lost + new, tuple(others), new, writes_of_fix(before, after, to_cache, lost))
+
+
+def writes_of_fix(before: Trace, after: Trace, to_cache: int, lost: int) -> int:
+    """What this call's waste cannot cover is left to the calls after it."""
+    if not (after.needs_markers and before.usage):
+        return 0
+    return max(0, min(to_cache - already_written(before), _WRITES_PER_READ * lost))
+
+
+def already_written(trace: Trace) -> int:
+    return max(trace.usage.cached if trace.usage else 0, trace.since.cached_if_fixed)
 
 
 def _prompt_as_sent(before: Trace, after: Trace) -> int:
     assert before.usage is not None
     if before.inflated and after.blocks:  # its count includes every pass that server tools made
-        return min(before.usage.prompt, after.tokens_in(before.blocks))
+        estimate = before.size // _LEAST_BYTES_PER_TOKEN if after.inflated else after.tokens_in(before.blocks)
+        return min(before.usage.prompt, estimate)
     return before.usage.prompt
+
+
+def _still_there(pair: Pair) -> int:
+    """The tokens of this prompt, less those that no fix could have let it read because they are new."""
+    before, after, split = pair.before, pair.after, pair.divergence
+    assert after.usage is not None
+    if split is None or split.section != "messages" or after.has_gaps or before.has_gaps or pair.compacted:
+        return after.usage.prompt
+    if len(split.shared) >= before.cached_blocks:  # only what came after the last marker is different
+        return pair.shared_tokens
+    if after.turns != before.turns + 1 or after.size >= before.size + sum(it.size for it in _last_turn(after)):
+        return after.usage.prompt
+    return after.usage.prompt - after.tokens_in(_last_turn(after))
+
+
+def _last_turn(trace: Trace) -> tuple[Block, ...]:
+    """The last reply, and what follows it."""
+    roles = [block.role for block in trace.blocks]
+    starts = (at for at in range(len(roles) - 1, 0, -1) if roles[at] == "assistant" != roles[at - 1])
+    return trace.blocks[next(starts, len(roles)) :]
 
 
 def _accounts_for(cause: Cause, pair: Pair, reusable: int, lost: int) -> bool:
@@ -72,47 +121,31 @@ def _accounts_for(cause: Cause, pair: Pair, reusable: int, lost: int) -> bool:
 def _is_refuted(cause: Cause, after: Trace, read: int) -> bool:
     """A read that got well past a cause shows that it did not decide. Other sessions may warm the head."""
     head = after.tokens_in(after.blocks[: after.head]) if after.blocks else read
-    return cause.name != "compacted" and read > _ESTIMATE_MARGIN * max(cause.readable, head) + NOTICEABLE_TOKENS
+    return cause.name != "compacted" and read > ESTIMATE_MARGIN * max(cause.readable, head) + _ESTIMATE_TOKENS
 
 
-def _last_resort(pair: Pair, provider_reason: str | None) -> Cause:
+def _last_resort(pair: Pair, provider_reason: str | None, log: Log | None) -> Cause:
     if not (pair.before.blocks and pair.after.blocks):
         if provider_reason in _AGREEING:
             return Cause(_AGREEING[provider_reason][0], f"the provider reports {provider_reason}")
+        if log and pair.after.usage:
+            read = pair.after.usage.read or 0
+            return logged_cause(log, read) or place_of_miss(log, read)
         return Cause("unexplained", "the prompt is not visible, so a change to it cannot be seen")
     tail = pair.before.blocks[pair.before.cached_blocks - 1]
     on_system_message = pair.before.needs_markers and (tail.section, tail.role) == ("messages", "system")
     note = ", or could not match a marker on a system message" if on_system_message else ""
-    return Cause("unexplained", f"no visible change; probably the provider dropped the entry{note}")
+    return Cause("unexplained", f"no visible change; probably the provider dropped the entry{note}", sort="no change")
 
 
-def cold_start(trace: Trace, last_of_its_kind: Trace | None, rules: CacheRules, hasher: Fingerprinter) -> Miss | None:
-    """For a request that continues none. Says what, if anything, kept it from sharing the last one's prefix."""
-    usage, other = trace.usage, last_of_its_kind
-    if usage is None or usage.read is None or usage.prompt - usage.read < max(MISS_TOKENS, MISS_SHARE * usage.prompt):
+def cold_start(trace: Trace, has_unknown_past: bool) -> Miss | None:
+    """For a request that continues none that we know."""
+    usage = trace.usage
+    if usage is None or usage.read is None or not is_large_loss(usage.prompt - usage.read, usage.prompt):
         return None
-    alike = other and (other.model, other.agent_type) == (trace.model, trace.agent_type)
-    warm = other and 0 <= trace.started_at - other.since.used_at <= other.ttl_seconds
-    obstacle = _obstacle_to_sharing(other, trace, rules, hasher) if other and alike and warm else None
-    return Miss(obstacle or Cause("cold_start", "the first request of its conversation"), 0)
-
-
-def _obstacle_to_sharing(other: Trace, trace: Trace, rules: CacheRules, hasher: Fingerprinter) -> Cause | None:
-    def because(reason: str, sort: str, location: str | None = None) -> Cause:
-        return Cause("cold_start", f"did not share the last conversation's prefix: {reason}", location, sort)
-
-    split = diverge(other, trace, rules)
-    if split and split.section != "messages":
-        change = first_change(split, hasher)
-        is_another_prompt = change.sort in ("text", "added", "removed")
-        return None if is_another_prompt else because(change.detail, change.sort, change.location)
-    if (trace.usage and trace.usage.read) or trace.tokens_in(trace.blocks[: trace.head]) < MISS_TOKENS:
-        return None
-    if trace.needs_markers and not any(marker.index < trace.head for marker in trace.markers):
-        return because("no marker on the tools or system prompt", "no marker")
-    if trace.cache_key != other.cache_key:
-        return because("another cache key", "cache key")
-    return because("both started at once", "parallel") if trace.started_at < other.first_byte_at else None
+    if has_unknown_past:
+        return Miss(Cause("cold_start", "not verified: the request before it is not known", sort=NOT_VERIFIED), 0)
+    return Miss(Cause("cold_start", "the first request of its conversation"), 0)
 
 
 def provider_agrees(reason: str | None, miss: Miss | None) -> bool | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from classifier.cache.blocks import Block, Fingerprinter, text_fields
+from classifier.cache.blocks import SHORT_HASH_BYTES, Block, Fingerprinter, text_fields
 from classifier.cache.trace import common_prefix
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -71,7 +71,7 @@ def _from_line_hashes(old: Block, after: Any, hasher: Fingerprinter) -> Edit:
     field = _first_changed(old_lines, new_lines) if old_lines else None
     if field is None:
         return Edit()
-    index = common_prefix(old_lines.get(field, b""), new_lines.get(field, b"")) // 2
+    index = common_prefix(old_lines.get(field, b""), new_lines.get(field, b"")) // SHORT_HASH_BYTES
     line = "".join(dict(text_fields(after)).get(field, "").split("\n")[index : index + 1])[: 2 * _REACH]
     sort = next((sort for sort in ("timestamp", "id", "path") if _PATTERNS[sort].search(line)), "text")
     return Edit(field, index + 1, None, sort)

@@ -39,8 +39,8 @@ class _Match(NamedTuple):
 
 
 class Lineage:
-    def __init__(self) -> None:
-        self.memory = Memory()
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
 
     def named(self, response_id: str | None) -> Trace | None:
         return self.memory.latest("reply", response_id) if response_id else None
@@ -98,6 +98,13 @@ class Lineage:
         return max(matches, key=lambda pair: pair[0])[1] if matches else None
 
 
+def is_next_turn(trace: Trace, link: Link | None) -> bool:
+    """If so, no trace that we have forgotten could be a better predecessor."""
+    if link is None or link.previous.since.continued or link.previous.turns + 1 != trace.turns:
+        return False
+    return trace.has_gaps or _extends(link.previous, trace)
+
+
 def conversation_of(trace: Trace, link: Link | None) -> str:
     """A call that borrows a history belongs to it. An agent or session forked from it starts its own."""
     if link is None:
@@ -136,7 +143,7 @@ def _match(earlier: Trace, its_end: Trace, trace: Trace, mine: set[int]) -> _Mat
     history = earlier.history
     shared = sum(map(mine.__contains__, history))
     extends = earlier.turns <= trace.turns and _extends(earlier, trace)
-    warm = trace.started_at - its_end.since.used_at <= its_end.ttl_seconds
+    warm = its_end.is_warm_at(trace.started_at)
     if not _is_related(earlier, trace, mine, shared, extends, warm):
         return None
     continues = earlier.turns < trace.turns or (extends and not earlier.since.continued)
@@ -158,6 +165,8 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     same_thread = earlier.thread == trace.thread
     known_thread = same_thread and trace.thread is not None
     if trace.turns == 0:  # a repeat or a growing single message; otherwise a new conversation
+        if (earlier.model, earlier.dialect) != (trace.model, trace.dialect) and not trace.is_agent:
+            return False  # a program that puts one question to several models or APIs
         return (
             extends
             and same_thread

@@ -14,6 +14,9 @@ from classifier.call import KEEPWARM, Call
 from classifier.tables import CacheRules
 from classifier.values import TTL_SECONDS, Marker, Usage
 
+# "24h" is a maximum. Measured, such entries are gone after an hour.
+_RETENTION_SECONDS = TTL_SECONDS | {"in_memory": TTL_SECONDS["5m"], "24h": TTL_SECONDS["1h"]}
+
 
 class Place(Struct, frozen=True):
     user_prompt_id: str | None = None
@@ -28,6 +31,15 @@ class Since(Struct):
     needed_at: float  # the same, leaving out our own keep-warm pings
     continued: bool = False
     compacted: bool = False
+    cached_if_fixed: int = 0  # the tokens whose write has been set against waste already
+
+
+class Sketch(Struct, frozen=True):
+    """Of the prompt with which a conversation opened. See sketch.py."""
+
+    hashes: bytes
+    anchors: tuple[int, ...]  # a sample that a similar prompt is likely to share
+    turns: int
 
 
 class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
@@ -35,6 +47,7 @@ class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
     harness: str
     kind: str
     provider: str
+    dialect: str | None = None
     model: str | None
     requested_model: str | None = None
     response_id: str | None = None
@@ -50,9 +63,11 @@ class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
     ended_at: float
     ttl_seconds: int
     usage: Usage | None = None  # of the prompt as sent
+    predicted: Usage | None = None  # the same, from the requests alone
     inflated: bool = False
+    server_edit: str | None = None  # what the provider says that it cleared from the prompt
     is_ping: bool = False
-    after_tool: bool = False  # known without the blocks; with them, they tell
+    after_tools: tuple[str, ...] = ()  # whose results it brings, where there are no blocks to tell
 
     blocks: tuple[Block, ...] = ()  # none when the prompt is out of sight, as in a transcript
     digests: tuple[int, ...] = ()
@@ -62,11 +77,14 @@ class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
     summary: int | None = None  # the digest of the block with which a compaction replaced the history
     has_gaps: bool = False  # built from deltas, so the model's own replies are missing
     markers: tuple[Marker, ...] = ()
+    entries: tuple[int, ...] = ()  # after how many of its blocks the cache should hold an entry
+    sketch: Sketch | None = None
     needs_markers: bool = False
     calls: dict[str, str] = {}  # the tools that the reply called, by call id
 
     settings: dict[str, tuple[str, str]] = {}  # path and value by name
     account: str = ""
+    upstream: str | None = None  # the host that a router chose
     credential: str = ""
     cache_key: str | None = None
     attribution: str | None = None  # where it may be part of the cached prefix
@@ -86,11 +104,24 @@ class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
             return max(marker.index for marker in self.markers) + 1
         return len(self.blocks)
 
+    @property
+    def is_agent(self) -> bool:
+        return self.harness != "unknown"
+
+    def settings_under(self, rules: CacheRules) -> dict[str, str]:
+        """The value of each setting that is part of the cache's identity."""
+        values = rules.defaults | {name: value for name, (_, value) in self.settings.items()}
+        return {name: values.get(name, "unset") for name in rules.settings if name not in rules.ignores}
+
+    def is_warm_at(self, time: float) -> bool:
+        return time - self.since.used_at <= self.ttl_seconds
+
     def tokens_in(self, blocks: Sequence[Block]) -> int:
+        return self.tokens_of(sum([block.size for block in blocks]))
+
+    def tokens_of(self, size: int) -> int:
         """An estimate: the provider counts only the whole prompt, so it is shared out by size."""
-        if self.usage is None or not self.size:
-            return 0
-        return round(self.usage.prompt * sum(block.size for block in blocks) / self.size)
+        return round(self.usage.prompt * size / self.size) if self.usage and self.size else 0
 
 
 def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter, parent: Trace | None) -> Trace:
@@ -104,9 +135,10 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         harness=identity.harness,
         kind=identity.kind,
         provider=call.provider,
+        dialect=call.dialect,
         model=call.model,
         requested_model=call.requested_model,
-        response_id=call.reply.id,
+        response_id=request.conversation or call.reply.id,
         thread=identity.session and f"{identity.session}/{identity.agent or ''}",
         agent_type=identity.agent_type,
         run_id=exchange.labels.run_id if exchange.labels else None,
@@ -117,6 +149,8 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         ttl_seconds=_lifetime(call, rules),
         usage=call.reply.opening,
         inflated=call.reply.inflated,
+        server_edit=call.reply.server_edit,
+        upstream=call.reply.upstream,
         is_ping=KEEPWARM in exchange.rewrite.levers,
         markers=tuple(request.markers),
         needs_markers=rules.explicit or request.markers_required,
@@ -129,7 +163,8 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         field_order=",".join(field for field in request.body if field in ("tools", "system", "messages")),
         betas=headers.betas(sent),
     )
-    is_orphan_delta = request.delta and (parent is None or (parent.has_gaps and not parent.blocks))
+    lacks_parent = parent is None and not request.conversation  # which is named from its first request on
+    is_orphan_delta = request.delta and (lacks_parent or (parent and parent.has_gaps and not parent.blocks))
     if len(request.parts) > MAX_PARTS or is_orphan_delta:
         return replace(trace, has_gaps=request.delta)
     blocks = hasher.blocks(request.parts)
@@ -170,8 +205,7 @@ def _lifetime(call: Call, rules: CacheRules) -> int:
         return TTL_SECONDS["1h"]
     if markers and (rules.explicit or call.request.markers_required):
         return TTL_SECONDS.get(max(markers, key=lambda marker: marker.index).ttl, rules.ttl_seconds)
-    retention = call.request.retention
-    return TTL_SECONDS["5m"] if retention == "in_memory" else TTL_SECONDS.get(retention or "", rules.ttl_seconds)
+    return _RETENTION_SECONDS.get(call.request.retention or "", rules.ttl_seconds)
 
 
 def _shown(value: Any, hasher: Fingerprinter) -> str:

@@ -13,6 +13,8 @@ from classifier.vocabulary import Kind
 
 
 class Dialect(Protocol):
+    __name__: str
+
     def read_request(self, body: Json) -> Request: ...
     def read_reply(self, events: Iterable[Json]) -> Reply: ...
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
 from classifier.dialects.openai_usage import reported_cost
-from classifier.json_values import as_json, count, items, name, obj, text
+from classifier.json_values import as_json, count, items, name, obj, text, without
 from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Setting, Usage
 
 _ROLE = role_reader(assistant="assistant", system="system")
@@ -23,6 +23,7 @@ _TYPES: dict[str, PartType] = {
     "image": "image",
     "document": "image",
 }
+_NESTING_KEYS = ("content", "source", "tool", "definition", "tool_references")
 _ATTRIBUTION = "x-anthropic-billing-header:"
 
 
@@ -76,6 +77,7 @@ def _read_content(prompt: PromptBuilder, path: str, section: Section, role: Role
 def _read_block(prompt: PromptBuilder, path: str, section: Section, role: Role, block: Any) -> None:
     block = obj(block)
     kind = _TYPES.get(text(block.get("type")), "other")
+    block = _without_nested_markers(prompt, path, block)
     if type(block.get("content")) is list:
         block = block | {"content": prompt.unmarked(f"{path}.content", block["content"])}
     if kind == "tool_use":
@@ -83,10 +85,27 @@ def _read_block(prompt: PromptBuilder, path: str, section: Section, role: Role, 
     elif kind == "tool_result":
         prompt.add(path, section, role, kind, block, None, name(block.get("tool_use_id")))
     else:
-        if kind == "image" and "content" in (source := obj(block.get("source"))):
-            nested = prompt.unmarked(f"{path}.source.content", source["content"])
-            block = block | {"source": source | {"content": nested}}
         prompt.add(path, section, role, kind, block)
+
+
+def _without_nested_markers(prompt: PromptBuilder, path: str, block: Json) -> Json:
+    """Such as one on a document inside a tool's result. They cover the block that holds them."""
+
+    def unmarked(inner_path: str, inner: Any) -> Any:
+        if type(inner) is list:
+            return [unmarked(f"{inner_path}[{index}]", item) for index, item in enumerate(inner)]
+        if type(inner) is not dict:
+            return inner
+        inner = _without_nested_markers(prompt, inner_path, inner)
+        if "cache_control" not in inner:
+            return inner
+        prompt.mark(inner_path, inner["cache_control"], len(prompt.parts))
+        return without(inner, "cache_control")
+
+    for key in _NESTING_KEYS:
+        if type(block.get(key)) in (list, dict):
+            block = block | {key: unmarked(f"{path}.{key}", block[key])}
+    return block
 
 
 def _settings(body: Json) -> dict[str, Setting]:
@@ -123,6 +142,8 @@ def read_reply(events: Iterable[Json]) -> Reply:
             reply.id = name(message.get("id")) or reply.id
             reply.model = name(message.get("model")) or reply.model
             reply.diagnosis = read_diagnosis(message.get("diagnostics")) or reply.diagnosis
+            reply.server_edit = _server_edit(message) or reply.server_edit
+            reply.upstream = name(message.get("provider")) or reply.upstream
             reply.complete |= kind in ("message", None) and "content" in message
             refused |= (obj(event.get("delta")) or message).get("stop_reason") == "refusal"
             reply.outputs.extend(out for block in items(message.get("content")) for out in _outputs(obj(block)))
@@ -134,6 +155,12 @@ def read_reply(events: Iterable[Json]) -> Reply:
         bill(reply, reported)
     reply.free = refused and not any(output.text or output.name for output in reply.outputs)
     return reply
+
+
+def _server_edit(message: Json) -> str | None:
+    applied = items(obj(message.get("context_management")).get("applied_edits"))
+    edits = [*applied, *items(message.get("input_transformations"))]
+    return name(obj(edits[0]).get("type")) if edits else None
 
 
 def read_diagnosis(diagnostics: Any) -> str | None:

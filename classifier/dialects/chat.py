@@ -64,6 +64,7 @@ def read_reply(events: Iterable[Json]) -> Reply:
     for event in events:
         reply.id = reply.id or name(event.get("id"))
         reply.model = name(event.get("model")) or reply.model
+        reply.upstream = name(event.get("provider")) or reply.upstream
         reply.failed |= bool(event.get("error"))
         reply.complete |= END_OF_STREAM in event
         for choice in map(obj, items(event.get("choices"))):

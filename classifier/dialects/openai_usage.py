@@ -5,6 +5,7 @@ from classifier.values import TTL_SECONDS, Charge, Json, Reply, Usage
 
 EXPLICIT_MARKER = "prompt_cache_breakpoint"
 _XAI_TICKS_PER_USD = 1e10
+_OTHER_READ_FIELDS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")  # DeepSeek, Mistral, Moonshot
 
 
 def cache_options(body: Json) -> Json:
@@ -25,7 +26,8 @@ def bill(reply: Reply, response: Json, prompt_field: str, output_field: str) -> 
     if prompt is None:
         return
     details = obj(reported.get(f"{prompt_field}_details"))
-    read = count(details.get("cached_tokens", reported.get("prompt_cache_hit_tokens")))
+    reads = (details.get("cached_tokens"), *map(reported.get, _OTHER_READ_FIELDS))
+    read = next((it for it in map(count, reads) if it is not None), None)
     # OpenRouter can report the same tokens as both read and written.
     unread = max(0, prompt - (read or 0))
     write = min(unread, count(details.get("cache_write_tokens")) or 0)

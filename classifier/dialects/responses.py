@@ -24,6 +24,7 @@ def read_request(body: Json) -> Request:
     options = cache_options(body)
     prompt = PromptBuilder(EXPLICIT_MARKER, options["retention"] or "30m")
     parent_id = name(body.get("previous_response_id"))
+    conversation = name(obj(body.get("conversation")).get("id") or body.get("conversation"))
     inputs = [obj(item) for item in items(body.get("input"))]
     _read_tools(prompt, "tools", body.get("tools"))
     if instructions := text(body.get("instructions")):
@@ -31,7 +32,7 @@ def read_request(body: Json) -> Request:
     if type(body.get("input")) is str:
         prompt.add("input", "messages", "user", "text", body["input"])
     # Without `instructions`, the developer messages that open a conversation are its system prompt.
-    opens = not parent_id or any(item.get("type") == "additional_tools" for item in inputs[:1])
+    opens = not (parent_id or conversation) or any(item.get("type") == "additional_tools" for item in inputs[:1])
     section: Section = "system" if opens and not instructions else "messages"
     for index, item in enumerate(inputs):
         if _ROLE(item.get("role")) != "system":
@@ -52,7 +53,8 @@ def read_request(body: Json) -> Request:
             service_tier="service_tier",
         ),
         parent_id=parent_id or name(obj(body.get("prompt_cache_options")).get("comparison_response_id")),
-        delta=bool(parent_id),
+        conversation=conversation,
+        delta=bool(parent_id or conversation),
         server_state=body.get("store") is not False,
         **options,
     )

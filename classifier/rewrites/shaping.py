@@ -8,7 +8,7 @@ from pydantic import Field
 from classifier.json_values import obj
 from classifier.rewrites.editing import Steps, steps_of, value_at, with_values
 from classifier.rewrites.trimming import map_texts
-from classifier.tables import Entry
+from classifier.tables import CacheRules, Entry
 from classifier.values import Json, Request
 
 
@@ -22,10 +22,17 @@ class Shaping(Entry):
         return bool(self.drop_tools or self.cut_results or self.strip_noise)
 
 
+def binds_prefix(request: Request, rules: CacheRules) -> bool:
+    """Whether it asks for thinking that the provider will refuse once anything before it differs."""
+    thinking = obj(request.body.get("thinking"))
+    drops_instead = b'"drop_block"' in msgspec.json.encode(thinking)
+    return rules.binds_thinking and thinking.get("type", "disabled") != "disabled" and not drops_instead
+
+
 def with_trimmed_results(request: Request, trim: Callable[[str], str]) -> Json:
     edits: dict[Steps, Json] = {}
     for part in request.parts:
-        if part.type == "tool_result":
+        if part.type == "tool_result" and part.role != "assistant":  # the provider's own must go back as they came
             result = value_at(request.body, steps := steps_of(part.path))
             if (trimmed := map_texts(result, trim)) != result:
                 edits[steps] = trimmed

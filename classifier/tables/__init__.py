@@ -66,6 +66,7 @@ class CacheRules(Entry):
     lookback: int | None = None
     takes_ttl: bool = False
     strips_thinking: bool = False
+    binds_thinking: bool = False  # it refuses a thinking block whose prefix has changed
     system_spelling_matters: bool = False
     settings: dict[str, Section] = {}
     defaults: dict[str, str] = {}

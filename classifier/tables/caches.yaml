@@ -15,12 +15,18 @@
     cached_content: tools
   defaults: {tool_choice: auto, speed: standard, thinking: disabled, service_tier: auto}
 
-- models: claude|nova
+- models: claude|nova|application-inference-profile # which hides the model; on Bedrock those need markers
   explicit: true
   lookback: 20
 - models: claude
   takes_ttl: true
-  defaults: {tool_choice: auto, speed: standard, thinking: disabled, service_tier: auto, effort: high}
+  defaults: &claude {tool_choice: auto, speed: standard, thinking: disabled, service_tier: auto, effort: high}
+- models: claude-\w+-[5-9]\b
+  defaults: &claude5 {<<: *claude, thinking: adaptive}
+- models: claude-(opus|haiku)-5[-.]5\b
+  defaults: {<<: *claude5, effort: medium}
+- models: claude-fable-5[-.][1-9]\b|claude-\w+-(5[-.][5-9]|[6-9])\b
+  binds_thinking: true
 - models: claude-(fable|mythos|opus)-5|claude-(sonnet|haiku)-5[-.][5-9]\b
   minimum_tokens: 512
 - models: claude-(opus-4[-.]7|mythos-preview|3[-.]5-haiku|3-haiku)
@@ -37,8 +43,6 @@
 
 - models: gpt-5[-.][6-9]\b|gpt-[6-9]
   ttl_seconds: 1800
-- models: gpt-5[-.]5\b
-  ttl_seconds: 86400
 - models: gemini
   minimum_tokens: 4096
 - models: gemini-2

@@ -5,6 +5,7 @@
 - {id: any.prewarm-no-output, kind: prewarm, when: {body.max_tokens: ^0$}}
 
 - {id: claude-code.class-main, kind: main, when: {header.x-claude-code-request-class: ^main$}}
+- {id: claude-code.manual-compaction, kind: compaction, when: {header.x-claude-code-compaction: ^manual$}}
 - {id: claude-code.class-compaction, kind: compaction, when: {header.x-claude-code-request-class: ^compaction$}}
 - {id: claude-code.class-subagent, kind: subagent, when: {header.x-claude-code-request-class: ^subagent$}}
 - {id: claude-code.title, kind: title, when: {system: '^\s*You are naming a coding session'}}
@@ -59,6 +60,9 @@
   when: {system: '^\s*You are a status line setup agent'}
 - {id: claude-code.fork, kind: subagent, agent_type: fork, when: {history: '^\s*<fork-boilerplate>'}}
 
+- id: codex.manual-compaction
+  kind: compaction
+  when: {body.client_metadata.x-codex-turn-metadata.compaction.trigger: ^manual$}
 - id: codex.compaction
   kind: compaction
   when: {body.client_metadata.x-codex-turn-metadata.request_kind: ^compaction$}

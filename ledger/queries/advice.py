@@ -9,7 +9,7 @@ from classifier.wording import dollars, duration, plural, tokens
 from ledger.queries import misses, policies
 from ledger.queries.calls import Calls
 from ledger.queries.context import Composition, composition
-from ledger.queries.expressions import PROMPT, USD_PER_FRESH_TOKEN, read_usd
+from ledger.queries.expressions import PROMPT
 from ledger.queries.fixes import fix_for, title_for
 from ledger.queries.policies import POLICY_LABELS, Recommendation, Replay
 from ledger.queries.totals import Summary, summary
@@ -61,9 +61,8 @@ class _Seen(Struct, frozen=True):
 def review(calls: Calls, max_pings: int, limit: int | None = None) -> Review:
     replay, context = policies.replay(calls, max_pings), composition(calls)
     advice = [
-        *_misses(calls, replay.recommendation),
+        *_misses(calls),
         *_policy(replay.recommendation),
-        *_unshared_prefixes(calls),
         *_invalid_markers(calls),
         *_dropped_features(calls),
         *_polling(calls),
@@ -78,10 +77,10 @@ def _advice(rule: str, evidence: str, seen: _Seen, estimated: bool = False) -> A
     return Advice(rule, title, seen.usd, evidence, fix, estimated, seen.id or None)
 
 
-def _misses(calls: Calls, recommendation: Recommendation | None) -> Iterator[Advice]:
+def _misses(calls: Calls) -> Iterator[Advice]:
     by_fix: dict[tuple[str, str | None], list[misses.Finding]] = {}
     for it in misses.findings(calls):
-        if title_for(it.topic, None) and not (it.cause == "ttl_expired" and recommendation):
+        if it.wasted_usd != 0:
             by_fix.setdefault((it.topic, it.fix), []).append(it)
     for (topic, _), found in by_fix.items():
         worst, count = found[0], sum(it.requests for it in found)
@@ -94,17 +93,6 @@ def _policy(best: Recommendation | None) -> Iterator[Advice]:
     if best:
         evidence = f"replaying your calls with {POLICY_LABELS[best.policy]} costs {dollars(best.saving_usd)} less"
         yield Advice("ttl", "Another cache policy suits your pauses", best.saving_usd, evidence, best.setting, True)
-
-
-def _unshared_prefixes(calls: Calls) -> Iterator[Advice]:
-    blocked = calls.where("miss_cause = 'cold_start' AND miss_sort IS NOT NULL")
-    head = "list_sum([it.fresh_tokens FOR it IN fill IF it.part IN ('tools', 'system')])"
-    query = f"""SELECT harness, miss_sort AS sort, count(*) AS requests, max(id) AS id,
-                       arg_max(miss_detail, id) AS detail,
-                       sum({head} * ({USD_PER_FRESH_TOKEN} - {read_usd("1")})) AS usd
-                FROM calls JOIN prompts ON id = request_id GROUP BY ALL HAVING count(*) >= 2"""
-    for it in blocked.rows(_Seen, query) if blocked else ():
-        yield _advice("unshared_prefix", f"{plural(it.requests, 'conversation')} {it.detail}", it, estimated=True)
 
 
 def _invalid_markers(calls: Calls) -> Iterator[Advice]:
@@ -156,7 +144,8 @@ def _context(context: Composition) -> Iterator[Advice]:
         sizes = [f"{tool.name} ({tokens(tool.tokens)} tokens)" for tool in unused[:_NAMED]]
         if len(unused) > _NAMED:
             sizes.append(f"and {len(unused) - _NAMED} more")
-        seen = _Seen(context.requests, "", "", unused[0].harness, usd=usd)
+        origins = {"mcp" if tool.name.startswith("mcp__") else "built-in" for tool in unused}
+        seen = _Seen(context.requests, "", "", unused[0].harness, origins.pop() if len(origins) == 1 else None, usd)
         yield _advice("unused_tools", f"sent on every turn: {', '.join(sizes)}", seen, estimated=True)
     if is_notable(usd := context.shaping_savings["cut_results"], _NOTABLE_RESULTS):
         costs = ", ".join(f"{it.name or 'unnamed'} {dollars(it.cost_usd)}" for it in results[:_NAMED])

@@ -77,11 +77,12 @@ def _unused_tools(calls: Calls) -> list[UnusedTool]:
             called AS (SELECT unnest(tools_called) AS name FROM own
                        UNION SELECT name FROM blocks WHERE type = 'tool_use'),
             defined AS (
-                SELECT conversation_id, name, max(size) / sum(max(size)) OVER (PARTITION BY conversation_id) AS share
+                SELECT conversation_id, name, max(size) AS size,
+                       max(size) / sum(max(size)) OVER (PARTITION BY conversation_id) AS share
                 FROM blocks WHERE type = 'tool' GROUP BY conversation_id, name),
-            paid AS (SELECT conversation_id, any_value(harness) AS harness, sum(usd) AS usd, max(tokens) AS tokens
+            paid AS (SELECT conversation_id, any_value(harness) AS harness, sum(usd) AS usd, median(tokens) AS tokens
                      FROM {_CARRIED} WHERE part = 'tools' GROUP BY 1)
-            SELECT name, mode(harness) AS harness, round(max(share * tokens))::BIGINT AS tokens,
+            SELECT name, mode(harness) AS harness, round(least(max(size), median(share * tokens)))::BIGINT AS tokens,
                    coalesce(sum(share * usd), 0) AS cost_usd
             FROM defined JOIN paid USING (conversation_id) ANTI JOIN called USING (name)
             WHERE name IS NOT NULL GROUP BY name ORDER BY cost_usd DESC, name""",

@@ -1,5 +1,5 @@
 # What to do about a miss. The most specific key wins: `cause/sort`, then `cause`.
-# Under each, a harness's own text replaces `any`. A cause with a `title` also becomes advice.
+# Under each, a harness's own text replaces `any`. `title` heads the advice.
 ttl_expired:
   title: The cache expires between turns
   any: >-
@@ -7,8 +7,8 @@ ttl_expired:
     or keep-warm would have paid.
 ttl_expired/slow tool:
   any: >-
-    Run long commands in the background, so that the agent keeps talking while they run, or use
-    `cacheprof run --keep-warm`.
+    Run long commands in the background, so that the agent keeps talking while they run. If it was waiting
+    for your permission, allow that command. `cacheprof run --keep-warm` covers both.
 ttl_expired/slow generation:
   any: The TTL counts from the start of a request. Lower the effort or the output limit, or use the 1h TTL.
 model_changed:
@@ -32,6 +32,10 @@ params_changed/key order:
 account_changed:
   title: Calls move between accounts
   any: Caches belong to one workspace. Pin each session to one key, and make your gateway's routing sticky.
+account_changed/upstream:
+  any: Pin the host. On OpenRouter, send `provider.order` with `allow_fallbacks` off.
+cache_key_changed/shared prefix:
+  any: Give the calls that share a prefix the same prompt_cache_key.
 cache_key_changed:
   title: The cache key changes
   any: Send one prompt_cache_key for the whole session, and give subagents and forks their parent's.
@@ -43,6 +47,8 @@ tools_changed:
   claude-code: >-
     Leave tool search on, so that MCP tools stay out of the prefix. Connect servers, deny tools and
     upgrade Claude Code between sessions, not during one.
+tools_changed/load:
+  any: Load the tools that you will need at the start of a session, while its history is short.
 tools_changed/reordered:
   any: Sort the tools by name before sending them.
 tools_changed/key order:
@@ -51,7 +57,7 @@ tools_changed/line order:
   any: Sort the list inside this tool's definition, so that it reads the same on every call.
 system_changed:
   title: The system prompt changes
-  any: Never edit the system prompt mid-conversation. Deliver the change as an appended message.
+  any: Keep the system prompt the same on every call. Put what differs in a message after it.
   claude-code: >-
     Resume with the same Claude Code version, folder and flags. If you use --append-system-prompt,
     keep its text constant.
@@ -63,6 +69,10 @@ system_changed/volatile:
   opencode: OpenCode puts the date and folder in its system prompt. Start a new session after midnight or a move.
   aider: Aider puts the date in its system prompt. Start a new chat after midnight.
   cline: Cline puts the date in its system prompt. Start a new task after midnight.
+system_changed/new version:
+  any: Finish or compact a long session before you upgrade the agent.
+system_changed/load:
+  any: Load the skills that you will need at the start of a session, while its history is short.
 system_changed/billing block:
   any: Set CLAUDE_CODE_ATTRIBUTION_HEADER=0 when Claude Code talks to anything but api.anthropic.com.
 history_changed:
@@ -71,6 +81,15 @@ history_changed:
     Only append to the history, and resend exactly what was sent. Look for a hook, plugin or proxy
     that trims or reshapes old messages. If you must prune, do it rarely and in bulk.
   aider: Adding or editing files rewrites the prefix. Add files at the start, and pass `--map-refresh files`.
+history_changed/varying first:
+  title: What varies comes before what is shared
+  any: >-
+    Send the shared content first, in a block of its own, and the question after it. On a model that
+    needs markers, mark that block.
+history_changed/microcompaction:
+  any: The agent clears old results when its context is nearly full. Run /compact or /clear between tasks.
+history_changed/server edit:
+  any: Each clearing rewrites the cache after it. Raise its trigger and `clear_at_least`, so that it is rare.
 history_changed/whitespace:
   any: Store each message exactly as it was sent. Do not trim or normalise it on the way back.
 history_changed/thinking dropped:
@@ -82,6 +101,16 @@ breakpoints_missing:
     block. If the agent does, a gateway is removing it.
   claude-code: Unset DISABLE_PROMPT_CACHING, and check that your gateway passes cache_control through.
   aider: Pass `--cache-prompts`, with a model that has `cache_control` in its model settings, such as `sonnet`.
+breakpoints_missing/shared prefix:
+  title: The prefix that calls share has no marker
+  any: &mark_shared >-
+    Put `"cache_control": {"type": "ephemeral"}` on the last block that is the same in every call. A marker
+    after text that varies is never read.
+  aider: Pass `--cache-prompts`.
+  claude-code: Unset DISABLE_PROMPT_CACHING, and check that your gateway passes cache_control through.
+breakpoint_stuck/shared prefix:
+  title: The marker stops short of what calls share
+  any: *mark_shared
 breakpoint_stuck:
   title: The last marker does not advance
   any: Move the last marker to the newest block on every call, tool results included.
@@ -93,20 +122,20 @@ too_early:
   title: Requests go out before the cache is readable
   any: Wait for the first reply to begin before sending others that share its prefix.
 below_minimum:
-  any: Nothing to fix. The prompt is shorter than this model can cache.
+  title: Prompts are too short to cache
+  any: None is needed. The prompt is shorter than this model can cache.
 unexplained:
+  title: Misses whose cause is out of sight
+  any: &record Record such a session with `cacheprof run`, which sees the prompt and can name the change.
+unexplained/opening prompt:
+  title: The cache breaks in the tools, system prompt or first message
+  any: *record
+unexplained/earlier call:
+  title: The cache falls back to an earlier call
+  any: *record
+unexplained/no change:
+  title: The provider drops entries
   any: Probably nothing on your side. If it keeps happening behind a gateway, make its routing sticky.
-unshared_prefix:
-  title: Conversations do not share their prefix
-  any: >-
-    Keep the tools and system prompt identical across conversations. Move dates, ids and paths into
-    the first user message.
-unshared_prefix/no marker:
-  any: Put a cache marker on the last system block, so that every conversation can read it.
-unshared_prefix/cache key:
-  any: Give conversations that share a prefix the same prompt_cache_key; subagents should use their parent's.
-unshared_prefix/parallel:
-  any: Start one, wait for its reply to begin, and then start the rest.
 compaction:
   title: Compaction does not reuse the prefix
   any: >-
@@ -125,11 +154,20 @@ dropped:
   claude-code: Pin the TTL with `promptCacheTtl` in settings.json, and check that your gateway passes anthropic-beta on.
 unused_tools:
   title: Tools that were never called fill the prompt
-  any: Remove them, or list them under `shape.drop_tools` in the cacheprof config.
-  claude-code: Disable their MCP server with /mcp, or pass `--disallowedTools`.
+  any: Remove them before the next session. Changing the tools of one that is under way loses its cache.
+  claude-code: >-
+    From the next session on, disable the MCP servers with /mcp, and name the built-in tools in
+    `--disallowedTools`. Doing it mid-session loses the cache.
+unused_tools/mcp:
+  any: Switch off their MCP servers before the next session. Doing it mid-session loses the cache.
+unused_tools/built-in:
+  any: Remove them before the next session. Changing the tools of one that is under way loses its cache.
+  claude-code: Name them in `--disallowedTools` when you start the next session. Doing it mid-session loses the cache.
 large_results:
   title: Long tool results are carried on every turn
-  any: Ask for narrower reads and quieter commands, or set `shape.cut_results` in the cacheprof config.
+  any: >-
+    Ask for narrower reads and quieter commands. `shape.cut_results` saves as much, but the model then
+    loses the middle of each long file or output.
 
 # The setting for each TTL. `main` and `subagent` are the conversations that it applies to.
 1h:

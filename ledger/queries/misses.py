@@ -22,7 +22,6 @@ class CauseTally(Struct, frozen=True):
     lost_tokens: int | None
     wasted_usd: float | None
     unpriced_requests: int
-    could_have_shared: int
     provider_agrees: int
     provider_disagrees: int
 
@@ -60,7 +59,6 @@ def tally(calls: Calls) -> list[CauseTally]:
         f"""SELECT miss_cause AS cause, miss_cause IN {EXPECTED} AS expected, count(*) AS requests,
                    sum(lost_tokens) AS lost_tokens, sum(wasted_usd) AS wasted_usd,
                    count(*) - count(wasted_usd) AS unpriced_requests,
-                   count(*) FILTER (miss_cause = 'cold_start' AND miss_sort IS NOT NULL) AS could_have_shared,
                    count(*) FILTER (provider_agrees) AS provider_agrees,
                    count(*) FILTER (NOT provider_agrees) AS provider_disagrees
             FROM calls WHERE miss_cause IS NOT NULL GROUP BY ALL

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from classifier.rewrites.ping import MAX_PINGS, PING_AT
-from classifier.vocabulary import EXPECTED
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import FAMILY, FIXED_USD, SHARE_1H, read_usd, rebuild_usd, uncached_usd
 from ledger.queries.fixes import fix_for
@@ -32,7 +31,7 @@ POLICY_LABELS = {
     "best_per_kind": "the best TTL for each kind",
     "keep_warm_5m": "5m TTL and keep-warm",
     "keep_warm_1h": "1h TTL and keep-warm",
-    "misses_fixed": "every avoidable miss fixed",
+    "misses_fixed": "every miss fixed",
 }
 MIN_HISTORY = 30  # calls of one harness and kind, before `auto` trusts them
 HALF_A_CENT = 0.005
@@ -44,7 +43,8 @@ PRICED = f"""(
 
 _WORTH_CHANGING = 0.02  # of the bill
 _SIMPLEST_FIRST = ("5m", "1h_main", "1h", "best_per_kind", "keep_warm_5m", "keep_warm_1h")
-_UNAVOIDABLE = (*EXPECTED, "ttl_expired", "below_minimum", "unexplained")
+# A policy is worth recommending on this many pauses. That there are none takes MIN_HISTORY calls over this long.
+_ENOUGH_PAUSES, _ENOUGH_SECONDS = 2, 3600
 
 type TtlPlan = dict[str, dict[str, str]]  # by harness, then by kind
 
@@ -116,7 +116,7 @@ def _by_family(calls: Calls, max_pings: int) -> list[_Family]:
         "no_cache": f"if(is_ping, 0, fixed_usd + coalesce({uncached_usd('cached')}, 0))",
         **{name: cost_under(ttl) for name, ttl in TTLS.items()},
         **{f"keep_warm_{name}": _cost_kept_warm(ttl, max_pings) for name, ttl in TTLS.items()},
-        "misses_fixed": f"cost_usd - if(miss_cause NOT IN {_UNAVOIDABLE}, coalesce(wasted_usd, 0), 0)",
+        "misses_fixed": "cost_usd - coalesce(wasted_usd, 0)",
     }
     sums = ", ".join(f"'{policy}': coalesce(sum({cost}), 0)" for policy, cost in costs.items())
     return calls.rows(
@@ -160,15 +160,36 @@ def replay(calls: Calls, max_pings: int) -> Replay:
         replay_error=abs(replayed - actual) / actual if actual else None,
         policies=policies,
         best_ttls=_plan(it for it in families if it.tunable),
-        recommendation=_recommendation(policies, replayed, families),
+        recommendation=_recommendation(policies, replayed, families, _evidence(calls)),
     )
 
 
-def _recommendation(policies: dict[str, float], now: float, families: list[_Family]) -> Recommendation | None:
+class _Evidence(Struct, frozen=True):
+    requests: int
+    seconds: float
+    pauses: int
+
+    def supports(self, policy: str) -> bool:
+        is_long = self.requests >= MIN_HISTORY and self.seconds >= _ENOUGH_SECONDS
+        return is_long or (policy != "5m" and self.pauses >= _ENOUGH_PAUSES)
+
+
+def _evidence(calls: Calls) -> _Evidence:
+    return calls.row(
+        _Evidence,
+        f"""SELECT count(*) AS requests, coalesce(epoch(max(started_at) - min(started_at)), 0) AS seconds,
+                   count(*) FILTER (coalesce(idle_seconds, shared_idle_seconds) > {TTLS["5m"].seconds}) AS pauses
+            FROM calls WHERE write_1h_rate IS NOT NULL""",
+    )
+
+
+def _recommendation(
+    policies: dict[str, float], now: float, families: list[_Family], evidence: _Evidence
+) -> Recommendation | None:
     """The cheapest policy. A less simple one must win clearly."""
     margin, best, cost = max(HALF_A_CENT, _WORTH_CHANGING * now), None, now
     for name in _SIMPLEST_FIRST:
-        if policies[name] < cost - margin:
+        if policies[name] < cost - margin and evidence.supports(name):
             best, cost = name, policies[name]
     if best is None:
         return None

@@ -14,7 +14,6 @@ from classifier.values import Marker
 from ledger.errors import UserError
 from ledger.queries import misses
 from ledger.queries.calls import Calls
-from ledger.queries.fixes import fix_for
 from ledger.row import Row
 from ledger.storage import state
 from ledger.storage.literals import quote
@@ -62,7 +61,8 @@ def explain(calls: Calls, ledger: Path, given: str) -> Explanation:
     request = _find(calls, given)
     if request is None:
         raise UserError(f"No request has the id {given}. `cacheprof turns` lists them.")
-    previous = _find(calls, request.previous_id) if request.previous_id else None
+    compared_with = request.sibling_id or request.previous_id
+    previous = _find(calls, compared_with) if compared_with else None
     before, after = _shown_blocks(calls, previous), _shown_blocks(calls, request)
     pairs = list(align(list(before), list(after)))
     edits = [(old, new) for verb, old, new in pairs if verb == "edited" and old and new]
@@ -73,7 +73,7 @@ def explain(calls: Calls, ledger: Path, given: str) -> Explanation:
 def _fix(calls: Calls, request: Row) -> str | None:
     for finding in misses.findings(calls.where(f"id = {quote(request.id)}")):
         return finding.fix
-    return fix_for("unshared_prefix", request.miss_sort, request.harness) if request.miss_sort else None
+    return None
 
 
 def _find(calls: Calls, given: str) -> Row | None:

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 
 from msgspec import Struct
 
-from classifier.vocabulary import ASKED_FOR, EXPECTED, UNBILLED
+from classifier.vocabulary import ASKED_FOR, EXPECTED, NOT_VERIFIED, UNBILLED
 from classifier.wording import plural, safe
 from ledger import rates
 from ledger.filters import start_of_day
@@ -22,14 +22,16 @@ GROUPINGS = {
     "tag": "tag",
     "user": "user_label",
 }
-NO_USAGE = "No usage was reported, so the cache cannot be judged. `cacheprof check --stable-prefix` needs none."
+NO_USAGE = "No usage was reported, so the cache cannot be judged. `cacheprof check` can predict it."
 
 _MODELS_NAMED = 5
+_IS_ASKED_FOR = f"kind IN {ASKED_FOR} OR rule = 'keepwarm' OR ends_with(rule, '.manual-compaction')"
 _SUMS = f"""
     count(*) AS requests,
     sum(cost_usd) AS cost_usd,
     sum(wasted_usd) FILTER (miss_cause NOT IN {EXPECTED}) AS wasted_usd,
-    coalesce(sum(cost_usd) FILTER (kind NOT IN {ASKED_FOR}), 0) AS unasked_usd,
+    sum(if({_IS_ASKED_FOR}, 0, cost_usd)) FILTER (source <> 'transcript') AS unasked_usd,
+    sum(cost_usd) FILTER (source <> 'transcript') AS observed_usd,
     sum(uncached_tokens) AS uncached_tokens,
     sum(cache_read_tokens) AS cache_read_tokens,
     sum(cache_write_tokens) AS cache_write_tokens,
@@ -38,6 +40,8 @@ _SUMS = f"""
     count(*) FILTER (miss_cause NOT IN {EXPECTED}) AS misses,
     count(uncached_tokens) - count(cost_usd) AS unpriced_requests,
     count(*) FILTER (uncached_tokens IS NULL AND outcome <> 'error' AND kind NOT IN {UNBILLED}) AS no_usage_requests,
+    count(*) FILTER (miss_sort = '{NOT_VERIFIED}') AS unverified_requests,
+    count(*) FILTER (source = 'simulated') AS simulated_requests,
     count(unread) AS unread_requests,
     count(*) FILTER (subscription) AS subscription_requests,
     count(*) FILTER (source = 'transcript') AS transcript_requests"""
@@ -48,7 +52,8 @@ class Totals(Struct, kw_only=True):
     requests: int = 0
     cost_usd: float | None = None
     wasted_usd: float | None = None
-    unasked_usd: float = 0.0
+    unasked_usd: float | None = None
+    observed_usd: float | None = None  # not from transcripts, which leave out the calls that nobody asked for
     uncached_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -57,6 +62,8 @@ class Totals(Struct, kw_only=True):
     misses: int = 0
     unpriced_requests: int = 0
     no_usage_requests: int = 0
+    unverified_requests: int = 0
+    simulated_requests: int = 0
     unread_requests: int = 0
     subscription_requests: int = 0
     transcript_requests: int = 0
@@ -67,7 +74,7 @@ class Totals(Struct, kw_only=True):
         read = self.cache_read_tokens or 0
         prompt = (self.uncached_tokens or 0) + read + (self.cache_write_tokens or 0)
         self.hit_rate = rates.hit_rate(read, prompt, self.unrated_tokens)
-        self.unasked_share = self.unasked_usd / self.cost_usd if self.cost_usd else None
+        self.unasked_share = (self.unasked_usd or 0) / self.observed_usd if self.observed_usd else None
         if not self.misses:
             self.wasted_usd = 0.0
 
@@ -94,6 +101,8 @@ class Summary(Totals):
             yield f"No price for {calls} on {models}. Set `prices:` in the config and run `cacheprof reprice`."
         for count, note in (
             (self.no_usage_requests, "No usage was reported for {}, so the totals leave that out."),
+            (self.unverified_requests, "Waste is not verified for {} whose previous request is not known."),
+            (self.simulated_requests, "The simulated provider answered {}. Their tokens are estimates."),
             (self.unread_requests, "The body of {} could not be read; the `unread` column says why."),
             (self.subscription_requests, "Dollars are list-price equivalents for {} made on a subscription."),
             (self.transcript_requests, "Transcripts gave {}. They show neither side calls nor where a prompt changed."),

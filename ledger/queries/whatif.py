@@ -40,6 +40,7 @@ class WhatIf(policies.Replay, frozen=True):
     pause_share: float | None
     break_even_share: float | None
     shaping_savings: dict[str, float]
+    wasted_usd: float | None
     unpriced_requests: int
     totals: Summary
 
@@ -50,6 +51,7 @@ def whatif(calls: Calls, max_pings: int) -> WhatIf:
         **asdict(policies.replay(calls, max_pings)),
         **asdict(_pauses(calls)),
         shaping_savings=context.composition(calls).shaping_savings,
+        wasted_usd=totals.wasted_usd,
         unpriced_requests=totals.unpriced_requests,
         totals=totals,
     )

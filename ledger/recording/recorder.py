@@ -54,10 +54,11 @@ class Recorder:
             key = hash_key(self._ledger)
             self._use_state(state.connect(self._ledger))
             self._has_state_file = True
-        self._analyst = Analyst(self._tables, key)
+        self._analyst = Analyst(self._tables, key, self._traces)
 
     def _use_state(self, db: sqlite3.Connection) -> None:
-        self._traces, self._totals, self._ring, self._state = SavedTraces(db), RunningTotals(db), PayloadRing(db), db
+        self._traces = SavedTraces(db, self.faults)
+        self._totals, self._ring, self._state = RunningTotals(db), PayloadRing(db), db
 
     def record(self, message: Exchange | SocketEvent) -> Iterator[Row]:
         """Each row is in the inbox by the time it is yielded."""
@@ -79,8 +80,7 @@ class Recorder:
         with self.faults.survive("save its working state"):
             rows, self._uncounted = self._uncounted, []
             self._totals.add(rows)
-        with self.faults.survive("save its working state"):
-            self._traces.save()
+        self._traces.save()
 
     def close(self) -> None:
         self.save()
@@ -98,9 +98,6 @@ class Recorder:
         call = read_call(exchange, self._tables)
         if call is None:
             return None
-        with self.faults.survive("read its working state"):
-            for trace in self._traces.from_other_runs():
-                self._analyst.recall(trace)
         analysis = self._analyst.analyse(row_id(exchange.flow_id, exchange.turn), call)
         self._traces.note(analysis.changed)
         row = row_of(call, analysis, self._labels_of(call))

@@ -96,6 +96,7 @@ def new_row(analysis: Analysis, reply: Reply) -> NewRow:
         session_id=trace.session_id,
         conversation_id=trace.conversation_id,
         previous_id=analysis.previous.id if analysis.previous else None,
+        sibling_id=analysis.sibling.id if analysis.sibling else None,
         harness=trace.harness,
         provider=trace.provider,
         model=trace.model,
@@ -124,7 +125,13 @@ def new_row(analysis: Analysis, reply: Reply) -> NewRow:
         row.miss_detail = miss.cause.detail
         row.miss_sort = miss.cause.sort
         row.miss_also = ", ".join(miss.also) or None
-        row.lost_tokens = miss.lost_tokens
+        row.lost_tokens, row.fix_write_tokens = miss.lost_tokens, miss.fix_write_tokens or None
+        row.new_tokens = miss.new_tokens or None
+    if trace.predicted:
+        row.predicted_prompt_tokens, row.predicted_read_tokens = trace.predicted.prompt, trace.predicted.read
+    if predicted := analysis.predicted_miss:
+        row.predicted_miss_cause = predicted.cause.name
+        row.predicted_miss_detail = predicted.cause.detail
     if usage := reply.usage:
         _add_usage(row, usage, reply)
     return row

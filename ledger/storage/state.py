@@ -1,6 +1,5 @@
 """Working state that must be at hand while DuckDB is locked. It is a cache: deleting it loses no row."""
 
-import os
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -34,11 +33,9 @@ class StateTable:
 
     def __init__(self, db: sqlite3.Connection, name: str, max_bytes: int) -> None:
         self._db, self._name, self._max_bytes = db, name, max_bytes
-        self._writer = os.urandom(8)
-        self._seen = 0
         db.execute(
             f"""CREATE TABLE IF NOT EXISTS {name}
-                (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE, writer BLOB, value BLOB)"""
+                (number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE, value BLOB)"""
         )
 
     def get(self, key: str) -> bytes | None:
@@ -58,22 +55,13 @@ class StateTable:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
-    def news(self) -> list[bytes]:
-        """What other writers have put here since the last call."""
-        rows = self._db.execute(
-            f"SELECT number, iif(writer = ?, NULL, value) FROM {self._name} WHERE number > ? ORDER BY number",
-            [self._writer, self._seen],
-        ).fetchall()
-        self._seen = rows[-1][0] if rows else self._seen
-        return [value for _, value in rows if value is not None]
-
     def put(self, values: Mapping[str, bytes | None]) -> None:
         """None removes a key."""
         with self.alone():
             self._db.executemany(f"DELETE FROM {self._name} WHERE key = ?", [[key] for key in values])
             self._db.executemany(
-                f"INSERT INTO {self._name} (key, writer, value) VALUES (?, ?, ?)",
-                [(key, self._writer, value) for key, value in values.items() if value is not None],
+                f"INSERT INTO {self._name} (key, value) VALUES (?, ?)",
+                [(key, value) for key, value in values.items() if value is not None],
             )
             self._db.execute(
                 f"""DELETE FROM {self._name} WHERE number <= (SELECT max(number) FROM (

@@ -12,10 +12,16 @@ from classifier.values import Json, Reply
 from ledger.transfer.transcript_rows import LoggedCall, check_counts
 
 _LONGEST_CALL = 900  # seconds
+_LOADS = {"Skill": "a skill", "ToolSearch": "a tool"}
+
+
+class _Block(Struct):
+    name: Any = None  # of the tool that it calls
 
 
 class _Message(Struct):
     id: str | None = None
+    content: list[_Block | str] | str | None = None
     model: str | None = None
     usage: Json | None = None
     diagnostics: Json | None = None
@@ -48,6 +54,8 @@ class Line(Struct, rename="camel"):
     prompt_id: str | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
+    version: Any = None
+    effort: Any = None
     cwd: str | None = None
     git_branch: str | None = None
     message: _Message | None = None
@@ -64,32 +72,43 @@ class _Thread(Struct):
     asked_at: float = 0.0
     after_tool: bool = False
     after_compaction: bool = False
+    after_microcompaction: bool = False
+    after_rewind: bool = False
+    called: list[str] = []  # the tools that the last reply called
+    last_call: LoggedCall | None = None
     model: str | None = None  # of the side call that is awaiting its result
     user_prompt_id: str | None = None
 
-    def take_message(self, line: Line, at: float) -> None:
+    def take_message(self, line: Line, at: float, follows: LoggedCall | None) -> None:
         self.asked_at = at
-        self.after_tool = line.source_tool_assistant_uuid is not None or line.tool_use_result is not None
+        is_result = line.source_tool_assistant_uuid is not None or line.tool_use_result is not None
+        self.after_tool = is_result or (self.after_tool and bool(line.is_meta))  # such as a skill's text
         is_typed = not (self.after_tool or line.is_meta or line.is_compact_summary or line.is_sidechain)
+        if is_typed and follows:
+            self.after_rewind = follows is not self.last_call
         self.user_prompt_id = name(line.prompt_id or (line.uuid if is_typed else None)) or self.user_prompt_id
 
 
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     calls: dict[str, LoggedCall] = {}
-    by_line: dict[str | None, LoggedCall] = {}
+    by_line: dict[str | None, LoggedCall] = {}  # the last call at or before each line, along its parents
     threads: dict[str, _Thread] = {}
     for line in lines:
         if line.timestamp is None:
             continue
         at, key = line.timestamp.timestamp(), (line.agent_id or "sidechain") if line.is_sidechain else ""
         thread = threads.get(key) or threads.setdefault(key, _Thread())
+        if line.uuid and (before := by_line.get(line.parent_uuid)):
+            by_line[line.uuid] = before
         if line.type == "user":
-            thread.take_message(line, at)
+            thread.take_message(line, at, by_line.get(line.uuid))
             parent = by_line.get(line.source_tool_assistant_uuid or line.parent_uuid)
             if parent and isinstance(line.tool_use_result, _ToolResult) and name(line.tool_use_result.agent_id):
                 parent.started_agents.append(line.tool_use_result.agent_id)
         elif line.subtype == "compact_boundary":
             thread.after_compaction = True
+        elif line.subtype == "microcompact_boundary":
+            thread.after_microcompaction = True
         elif line.attachment and line.attachment.sent:
             thread.model = name(obj(line.attachment.sent).get("model"))
         elif (call := _call(line, at, key, thread)) is not None:
@@ -97,9 +116,17 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
                 earlier.reply, earlier.ended_at = call.reply, at
             else:
                 calls[call.key] = call
-                threads[key] = _Thread(user_prompt_id=thread.user_prompt_id)
-            by_line[line.uuid] = calls[call.key]
+                threads[key] = _Thread(user_prompt_id=thread.user_prompt_id, last_call=call)
+            threads[key].called += _tools_called(line)
+            if line.uuid:
+                by_line[line.uuid] = calls[call.key]
     return iter(calls.values())
+
+
+def _tools_called(line: Line) -> list[str]:
+    content = line.message and line.message.content
+    blocks = content if isinstance(content, list) else []
+    return [tool for block in blocks if isinstance(block, _Block) and (tool := name(block.name))]
 
 
 def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall | None:
@@ -128,7 +155,12 @@ def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall
         user_prompt_id=thread.user_prompt_id,
         agent_id=name(line.agent_id) if kind == "subagent" else None,
         after_compaction=thread.after_compaction,
-        after_tool=thread.after_tool,
+        after_microcompaction=thread.after_microcompaction,
+        after_rewind=thread.after_rewind,
+        after_tools=tuple(thread.called or ["a tool"]) if thread.after_tool else (),
+        loaded=next((_LOADS[tool] for tool in thread.called if tool in _LOADS), None),
+        version=name(line.version),
+        effort=name(line.effort),
         project=name((line.cwd or "").replace("\\", "/").rpartition("/")[2]),
         git_branch=name(line.git_branch),
     )

@@ -20,6 +20,10 @@ class _Payload(Struct):
     cwd: Any = None
     git: Any = None
     model: Any = None
+    effort: Any = None
+    cli_version: Any = None
+    role: Any = None
+    name: Any = None
     turn_id: Any = None
     root_turn_id: Any = None
     response_id: Any = None
@@ -38,18 +42,27 @@ class Line(Struct):
 
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     meta, origin, model, totals, prompt_id = None, "", None, None, None
-    has_record = after_compaction = after_tool = False
+    effort = version = None
+    has_record = after_compaction = after_rewind = False
+    called: list[str] = []  # by the reply that is being logged
+    answered: list[str] = []  # by the one before it, unless the user has spoken since
     for line in lines:
         payload, found = line.payload, None
         if line.type == "session_meta":
             # A fork replays its ancestors' lines, theirs included, so the last one names the root.
             meta, origin = meta or payload, text(payload.forked_from_id or payload.id)
+            version = name(payload.cli_version)
         elif line.type == "turn_context":
             model, prompt_id = name(payload.model) or model, name(payload.root_turn_id or payload.turn_id)
+            effort = name(payload.effort)
+        elif payload.type == "thread_rolled_back":
+            after_rewind = True
         elif line.type == "compacted":
             after_compaction = True
-        elif line.type == "response_item" and payload.type == "message":
-            after_tool = False
+        elif line.type == "response_item" and payload.role == "user":
+            answered = []
+        elif line.type == "response_item" and text(payload.type).endswith("_call"):
+            called.append(name(payload.name) or "a tool")
         elif line.type == "token_usage_record":
             found, has_record = (name(payload.response_id), obj(payload.usage)), True
         elif payload.type == "token_count" and (info := obj(payload.info)).get("total_token_usage", totals) != totals:
@@ -70,11 +83,15 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
                 user_prompt_id=prompt_id,
                 agent_id=name(about.id) if is_subagent else None,
                 after_compaction=after_compaction,
-                after_tool=after_tool,
+                after_rewind=after_rewind,
+                after_tools=tuple(answered),
+                version=version,
+                effort=effort,
                 project=name(text(about.cwd).replace("\\", "/").rpartition("/")[2]),
                 git_branch=name(obj(about.git).get("branch")),
             )
-            after_compaction, after_tool = False, True
+            after_compaction = after_rewind = False
+            answered, called = called, []
 
 
 def _usage(reported: Json) -> Usage:

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_hexdigest
 
 from classifier.dialects import find_endpoint
 from classifier.json_values import amount, obj
-from classifier.sockets import Closed, Frame, Opened, SocketEvent
+from classifier.sockets import Closed, Frame, Opened, SocketEvent, time_of
 from classifier.values import Exchange, Headers
 from ledger.errors import UserError
 from ledger.row import row_id
@@ -78,11 +78,15 @@ def read(file: IO[bytes], on_bad: Callable[[int], None]) -> Iterator[Exchange | 
         raise UserError(f"not valid JSON: {error}") from error
     if not isinstance(entries, list):
         raise UserError("not a HAR file: it has no log.entries")
+    calls = []
     for number, entry in enumerate(entries, 1):
         try:
-            yield from _messages(msgspec.convert(entry, _Entry, strict=False))
+            calls.append(list(_messages(msgspec.convert(entry, _Entry, strict=False))))
         except ValueError:
             on_bad(number)
+        entries[number - 1] = None  # its bodies are in `calls` now
+    for messages in sorted(filter(None, calls), key=lambda it: time_of(it[0])):  # the format promises no order
+        yield from messages
 
 
 def _messages(entry: _Entry) -> Iterator[Exchange | SocketEvent]:

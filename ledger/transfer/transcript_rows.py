@@ -1,6 +1,7 @@
 """Turns the calls that an agent's transcript logs into rows. It has their usage, but not their prompts."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 
 from classifier.cache.analyst import Analyst
 from classifier.cache.lineage import Link
+from classifier.cache.logged import Log
 from classifier.cache.trace import Place, Since, Trace
 from classifier.json_values import count, obj
 from classifier.tables import Tables, provider_name
@@ -32,7 +34,12 @@ class LoggedCall(Struct, kw_only=True):
     agent_id: str | None = None
     started_agents: list[str] = []
     after_compaction: bool = False
-    after_tool: bool = False
+    after_rewind: bool = False
+    after_microcompaction: bool = False
+    after_tools: tuple[str, ...] = ()
+    loaded: str | None = None
+    version: str | None = None
+    effort: str | None = None
     project: str | None = None
     git_branch: str | None = None
 
@@ -56,20 +63,38 @@ def check_counts(usage: Any) -> None:
         raise ValueError("a token count is not a number")
 
 
+class _Thread(Struct):
+    end: Trace | None = None
+    prompts: list[int] = []
+    version: str | None = None
+
+    def log_before(self, call: LoggedCall) -> Log:
+        is_upgraded = self.version and call.version and self.version != call.version
+        versions = (self.version or "", call.version or "") if is_upgraded else None
+        return Log(self.prompts, call.after_microcompaction, versions, call.loaded)
+
+    def advance(self, call: LoggedCall, trace: Trace) -> None:
+        self.end, self.version = trace, call.version
+        prompt = trace.usage.prompt if trace.usage else 0
+        del self.prompts[bisect_left(self.prompts, prompt) :]  # longer ones belong to a history that is gone
+        self.prompts.append(prompt)
+
+
 def rows_of(calls: Iterable[LoggedCall], tables: Tables, pricer: Pricer, tag: str | None) -> Iterator[Row]:
     analyst = Analyst(tables, b"")
-    ends: dict[str, Trace] = {}
+    threads: dict[str, _Thread] = {}
     for call in calls:
-        previous = ends.get(call.thread)
-        trace = _trace_of(call, previous, tables)
-        link = Link(previous, compacted=call.after_compaction) if previous else None
-        row = new_row(analyst.explain(trace, link, call.reply.diagnosis), call.reply)
+        thread = threads.get(call.thread) or threads.setdefault(call.thread, _Thread())
+        trace = _trace_of(call, thread.end, tables)
+        abandoned = thread.end if call.after_rewind else None
+        link = Link(thread.end, call.after_compaction, abandoned) if thread.end else None
+        row = new_row(analyst.explain(trace, link, call.reply.diagnosis, thread.log_before(call)), call.reply)
         row.source, row.rule, row.outcome = "transcript", "transcript", "ok"
         row.project, row.git_branch, row.tag = call.project, call.git_branch, tag
         row.started_agents = call.started_agents or None
         pricer.price(row)
         if call.kind != "compaction":
-            ends[call.thread] = trace
+            thread.advance(call, trace)
         yield row
 
 
@@ -94,5 +119,6 @@ def _trace_of(call: LoggedCall, previous: Trace | None, tables: Tables) -> Trace
         place=Place(call.user_prompt_id, call.agent_id),
         ttl_seconds=ttl,
         usage=usage,
-        after_tool=call.after_tool,
+        after_tools=call.after_tools,
+        settings={"effort": ("effort", call.effort)} if call.effort else previous.settings if previous else {},
     )

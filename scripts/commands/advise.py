@@ -41,7 +41,7 @@ def command(ledger: Path, filters: Filters, config: str | None, limit: int, with
     with Ledger(ledger).calls(filters) as calls:
         found = review(calls, load_config(config).keep_warm.max_pings, limit)
     if as_json:
-        print_json({"advice": found.advice, "context": found.context})
+        print_json({"advice": found.advice, "wasted_usd": found.totals.wasted_usd, "context": found.context})
     elif not found.totals.requests:
         show_nothing(ledger, filters)
     elif not found.totals.has_usage:

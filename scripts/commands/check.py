@@ -28,7 +28,8 @@ from scripts.output.terminal import indented, line, show, text
     metavar="CAUSE",
     help="Fail on a miss with this cause.",
 )
-@click.option("--stable-prefix", is_flag=True, help="Fail if a turn edits the prompt before it. Needs no usage.")
+@click.option("--stable-prefix", is_flag=True, help="Fail if a prefix changes or lacks a marker. Needs no usage.")
+@click.option("--predict", is_flag=True, help="Judge the cache from the requests, whatever usage a mock reported.")
 @json_option
 def command(ledger: Path, filters: Filters, as_json: bool, **limits: Any) -> None:
     """Exit 1 if the calls break a limit, or if there are none."""

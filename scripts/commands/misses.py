@@ -42,14 +42,10 @@ def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: b
         show_nothing(ledger, filters)
     elif not summary.has_usage:
         show(NO_USAGE)
+    elif findings:
+        show(*render_findings(findings), *_render_tally(causes), *footnotes(summary.caveats()))
     else:
-        unshared = sum(it.could_have_shared for it in causes)
-        hint = f"{plural(unshared, 'new conversation')} could have read a shared prefix. See `cacheprof advise`."
-        if findings:
-            show(*render_findings(findings), *_render_tally(causes), *footnotes(summary.caveats()))
-        else:
-            show(text("No conversation lost its cache.", "green"), *footnotes(summary.caveats()))
-        show(*footnotes([hint] if unshared > 1 else []))
+        show(text("No cache miss was found.", "green"), *footnotes(summary.caveats()))
 
 
 def render_findings(findings: list[misses.Finding]) -> Iterator[RenderableType]:

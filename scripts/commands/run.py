@@ -7,7 +7,7 @@ import click
 from classifier.wording import safe
 from ledger.errors import UserError
 from ledger.hosts import host_of
-from ledger.storage.paths import chosen_config
+from ledger.storage.paths import chosen_config, data_folder
 from scripts.launch.agents import agent_in
 from scripts.launch.child import exit_as, path_without_wrappers, run_child
 from scripts.launch.environment import users_own
@@ -35,6 +35,7 @@ def _hosts(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -
 @click.option("--keep-warm", is_flag=True, help="Ping an idle conversation before its cache expires.")
 @click.option("--payloads", type=click.IntRange(0), default=0, metavar="N", help="Keep the text of the last N prompts.")
 @click.option("--otel", is_flag=True, help="Send an OpenTelemetry span for each call.")
+@click.option("--simulate", is_flag=True, help="Answer from a simulated provider: no key, no bill.")
 @click.argument("agent", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(
     ledger: Path,
@@ -46,9 +47,12 @@ def command(
     keep_warm: bool,
     payloads: int,
     otel: bool,
+    simulate: bool,
     agent: tuple[str, ...],
 ) -> None:
     """Run an agent through the profiler: cacheprof run -- claude"""
+    if simulate and ledger == (data_folder() / "ledger.duckdb").resolve():
+        raise click.UsageError("--simulate needs a --ledger of its own, to keep made-up calls out of your history.")
     program = shutil.which(agent[0], path=path_without_wrappers())
     if not program:
         raise UserError(f"Cannot run {agent[0]}: no such command.")
@@ -56,7 +60,7 @@ def command(
     command_line, known_agent = [program if is_wrapped else agent[0], *agent[1:]], agent_in(agent)
     config_file = chosen_config(config)
     recording = Recording(
-        str(ledger), str(config_file) if config_file else None, hosts, web, ttl, keep_warm, payloads, otel
+        str(ledger), str(config_file) if config_file else None, hosts, web, ttl, keep_warm, payloads, otel, simulate
     )
     try:
         launch = Launch(recording, known_agent, command_line)
@@ -64,6 +68,8 @@ def command(
         environment = launch.environment(run.id)
         launch.outrank_settings()
     except (CannotRecord, OSError) as reason:  # such as a full disk
+        if simulate:
+            raise UserError(f"Cannot simulate, so {agent[0]} was not started: {reason}") from reason
         click.echo(safe(f"cacheprof: not recording: {reason}"), err=True)
         exit_as(run_child(command_line, users_own(os.environ)))
     launch.bypass_daemon()

@@ -117,7 +117,7 @@ def _recommendation(result: WhatIf) -> Iterator[RenderableType]:
         )
         yield text(best.setting)
     else:
-        yield line(text("Keep your cache policy.", "bold green"), " No other saves enough to matter.")
+        yield line(text("Keep your cache policy.", "bold green"), " These calls do not show that another is better.")
     fixable = result.actual_usd - result.policies["misses_fixed"]
     if fixable > max(HALF_A_CENT, best.saving_usd if best else 0):
         yield f"Fixing the misses would save {dollars(fixable)}. See `cacheprof misses`."

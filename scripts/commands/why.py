@@ -28,7 +28,7 @@ _SIGNS = {
     "same": (" ", ""),
     "added": ("+", "green"),
     "removed": ("-", "red"),
-    "edited": (label(""), "bold yellow"),
+    "edited": ("~", "bold yellow"),
     "moved": ("↕", "yellow"),
 }
 _DIFF_STYLES = {"+": "green", "-": "red"}

@@ -4,24 +4,25 @@ import gc
 import lzma
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, cast
 
-from classifier.sockets import SocketEvent
-from classifier.values import Exchange, Labels
+from classifier.values import Labels
 from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.recording.recorder import Recorder
 from ledger.transfer import har, parquet
 from ledger.transfer.transcripts import Read, TranscriptReader
+from scripts.importing.ordering import Message, in_order
 from scripts.importing.sources import Format, format_of, open_source
 
 _PARALLEL_BYTES = 32 * 2**20  # below this, starting more processes costs more than it saves
+_CALLS_BETWEEN_SAVES = 1000
 _DAMAGED = (UserError, OSError, EOFError, lzma.LZMAError, zlib.error)
 
 
@@ -42,8 +43,7 @@ def import_files(files: list[Path], ledger: Path, config: str | None, labels: La
     yield from _transcripts(by_format.get("transcript", []), partial(_transcript, ledger, config, labels.tag))
     if traffic := [(path, kind) for kind in ("capture", "har") for path in by_format.get(kind, [])]:
         recorder = Recorder(ledger, load_config(config), labels)
-        for path, kind in traffic:
-            yield _traffic(path, _capture if kind == "capture" else har.read, recorder)
+        yield from _traffic([_TrafficFile(path, kind) for path, kind in traffic], recorder)
         recorder.close()
         if recorder.inbox.held:
             raise UserError(f"Could not write to the inbox of {ledger}.")
@@ -79,24 +79,35 @@ def _transcript(ledger: Path, config: str | None, tag: str | None, path: Path) -
         return Outcome(path, error=str(error))
 
 
-type _Messages = Callable[[IO[bytes], Callable[[int], None]], Iterable[Exchange | SocketEvent]]
+class _TrafficFile:
+    def __init__(self, path: Path, kind: str) -> None:
+        self._path, self._messages = path, _capture if kind == "capture" else har.read
+        self._bad: list[int] = []
+        self._error: str | None = None
+        self.calls = 0
+
+    def read(self) -> Iterator[Message]:
+        self._bad = []
+        try:
+            with open_source(self._path) as file:
+                yield from self._messages(file, self._bad.append)
+        except _DAMAGED as problem:
+            self._error = str(problem)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self._path, Read(self.calls, tuple(self._bad)), self._error)
 
 
-def _traffic(path: Path, messages: _Messages, recorder: Recorder) -> Outcome:
-    calls, error = 0, None
-    bad: list[int] = []
-    try:
-        with open_source(path) as file:
-            for number, message in enumerate(messages(file, bad.append), 1):
-                calls += len(list(recorder.record(message)))
-                if number % 1000 == 0:
-                    recorder.save()
-    except _DAMAGED as problem:
-        error = str(problem)
-    return Outcome(path, Read(calls, tuple(bad)), error)
+def _traffic(files: list[_TrafficFile], recorder: Recorder) -> list[Outcome]:
+    for number, (index, message) in enumerate(in_order([file.read for file in files]), 1):
+        files[index].calls += len(list(recorder.record(message)))
+        if number % _CALLS_BETWEEN_SAVES == 0:
+            recorder.save()
+    return [file.outcome for file in files]
 
 
-def _capture(file: IO[bytes], _: Callable[[int], None]) -> Iterator[Exchange | SocketEvent]:
+def _capture(file: IO[bytes], _: Callable[[int], None]) -> Iterator[Message]:
     from mitmproxy import exceptions, http, io  # slow to import, and transcripts do not need it
 
     from addons.flows import messages_of

@@ -30,7 +30,7 @@ def usual_folders() -> list[Path]:
 
 
 def expand(names: Sequence[str | Path]) -> list[Path]:
-    """Oldest first, so that a conversation is read in the order in which it happened."""
+    """Oldest first, so that a call which a fork's transcript repeats is taken from the original."""
     found: set[Path] = set()
     for name in names:
         given = Path(name).expanduser()

@@ -85,6 +85,8 @@ class Inspector:
 
     def _may_want_certificate(self, head: Head) -> bool:
         gateway = self._gateways.get((head.host, head.port))
+        if self._settings.recording.simulate:
+            return False
         return not provider_at(head.host) and (gateway is None or gateway.scheme == "https")
 
     # mitmproxy's hooks

@@ -82,6 +82,10 @@ async def _serve(inherited: Inheritance) -> None:
     # In the place that `-s` would give it, ahead of the addon that saves flows, but never reloaded.
     master.addons.get("scriptloader").addons.append(master.addons.register(load_script(str(PROFILER))))
     master.options.update(**_options(inherited.settings))
+    if inherited.settings.recording.simulate:
+        from scripts.simulator.answering import Answering
+
+        master.addons.add(Answering())
     inspector = Inspector(inherited.settings, inherited.listener.getsockname()[1])
     master.addons.add(inspector, Life(inherited, inspector))
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, master.shutdown)

@@ -29,6 +29,7 @@ class Recording(NamedTuple):
     keep_warm: bool = False
     payloads: int = 0
     otel: bool = False
+    simulate: bool = False
 
 
 class Gateway(NamedTuple):

@@ -1,14 +1,19 @@
 """The simulated Messages API."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from hashlib import blake2b
 from typing import Any
 
 from classifier.json_values import without
 from classifier.values import Json
 from scripts.simulator.cache import Piece
 from scripts.simulator.turn import Answer, Refused, Served, Turn, words
+
+_SIGNED = "simulated-"
+_BINDS_THINKING = re.compile(r"fable-5-[1-9]|-5-[5-9]")
 
 
 def serve(turn: Turn) -> Served:
@@ -20,6 +25,7 @@ def serve(turn: Turn) -> Served:
     if "thread" in body:
         turn.threads[reply_id] = pieces
     _validate(body, [piece.ttl for piece in pieces if piece.ttl])
+    _check_thinking(body, pieces)
     counts = turn.cache.explicit(turn.account + body["model"], pieces, turn.now)
     output = min(body["max_tokens"], turn.output_tokens)
     usage = {
@@ -33,12 +39,13 @@ def serve(turn: Turn) -> Served:
         "output_tokens": output,
     }
     answer = turn.decide(body)
+    thinking = [{"type": "thinking", "thinking": "", "signature": _signature(pieces)}] if answer.thinks else []
     message = {
         "id": reply_id,
         "type": "message",
         "role": "assistant",
         "model": body["model"],
-        "content": [_block(answer, turn.number)] if output else [],
+        "content": [*thinking, _block(answer, turn.number)] if output else [],
         "stop_reason": "max_tokens" if not output else "tool_use" if answer.tool else "end_turn",
         "usage": usage,
     }
@@ -79,6 +86,18 @@ def _validate(body: Json, ttls: list[str]) -> None:
         raise Refused("max_tokens must exceed the thinking budget")
 
 
+def _signature(prefix: list[Piece]) -> str:
+    return _SIGNED + blake2b(json.dumps([piece.content for piece in prefix]).encode(), digest_size=8).hexdigest()
+
+
+def _check_thinking(body: Json, pieces: list[Piece]) -> None:
+    """On these models a thinking block is bound to everything before it."""
+    for index, piece in enumerate(pieces if _BINDS_THINKING.search(body["model"]) else []):
+        signature = piece.content.get("signature", "") if isinstance(piece.content, dict) else ""
+        if signature.startswith(_SIGNED) and signature != _signature(pieces[:index]):
+            raise Refused("a thinking block follows a prefix that has changed")
+
+
 def _block(answer: Answer, number: int) -> Json:
     if answer.tool:
         return {
@@ -93,18 +112,20 @@ def _block(answer: Answer, number: int) -> Json:
 def _events(message: Json) -> Iterator[Json]:
     opening = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
     yield {"type": "message_start", "message": message | opening}
-    [block] = message["content"]
-    if block["type"] == "text":
-        empty: Json = {"text": ""}
-        deltas = [{"type": "text_delta", "text": word} for word in words(block["text"])]
-    else:
-        empty, deltas = (
-            {"input": {}},
-            [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}],
-        )
-    yield {"type": "content_block_start", "index": 0, "content_block": block | empty}
-    yield from ({"type": "content_block_delta", "index": 0, "delta": delta} for delta in deltas)
-    yield {"type": "content_block_stop", "index": 0}
+    for index, block in enumerate(message["content"]):
+        empty, deltas = _streamed(block)
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
     usage = without(message["usage"], "cache_creation")
     yield {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": usage}
     yield {"type": "message_stop"}
+
+
+def _streamed(block: Json) -> tuple[Json, list[Json]]:
+    """The field that starts empty, and the deltas that fill it."""
+    if block["type"] == "text":
+        return {"text": ""}, [{"type": "text_delta", "text": word} for word in words(block["text"])]
+    if block["type"] == "thinking":
+        return {"signature": ""}, [{"type": "signature_delta", "signature": block["signature"]}]
+    return {"input": {}}, [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]

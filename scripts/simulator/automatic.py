@@ -25,7 +25,8 @@ def _openai_usage(counts: Counts, output: int, prompt_field: str, output_field: 
 
 def responses(turn: Turn) -> Served:
     body, reply_id = turn.body, f"resp_sim{turn.number:06}"
-    history = turn.threads.get(body.get("previous_response_id", ""), []) + [Piece(item) for item in body["input"]]
+    sent = [body["input"]] if isinstance(body["input"], str) else body["input"]
+    history = turn.threads.get(body.get("previous_response_id", ""), []) + [Piece(item) for item in sent]
     head = [Piece(part) for part in (*body.get("tools", []), body.get("instructions")) if part]
     counts = _read(turn, body["model"], head + history, body.get("reasoning"))
     answer = turn.decide(body)
@@ -62,10 +63,13 @@ def responses(turn: Turn) -> Served:
 
 def chat(turn: Turn) -> Served:
     body = turn.body
-    pieces = [Piece(part) for part in (*body.get("tools", []), *body["messages"])]
+    pieces = [Piece(tool) for tool in body.get("tools", [])]
+    for message in body["messages"]:
+        content = message.get("content")
+        pieces += [Piece(message | {"content": it}) for it in (content if isinstance(content, list) else [content])]
     counts = _read(turn, body["model"], pieces, body.get("reasoning_effort"))
     answer = turn.decide(body)
-    message: Json = {"role": "assistant", "content": answer.text}
+    message = {"role": "assistant", "content": answer.text}
     if answer.tool:
         function = {"name": answer.tool, "arguments": json.dumps(answer.arguments)}
         message["tool_calls"] = [

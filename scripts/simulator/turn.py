@@ -18,6 +18,7 @@ class Answer:
     text: str = "Done."
     tool: str | None = None
     arguments: Json = field(default_factory=dict)
+    thinks: bool = False
 
 
 @dataclass

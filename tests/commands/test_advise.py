@@ -1,7 +1,7 @@
 import pytest
 
 from scripts.simulator.agent import prose, text, tool
-from tests.support.wire import MARK
+from tests.support.wire import MARK, MESSAGES, ask, message, usage
 
 
 def advice(lab):
@@ -15,7 +15,7 @@ def test_it_is_quiet_on_a_healthy_session(lab):
     agent.aside("[SUGGESTION MODE: go]")
     agent.compact()
     assert lab.cli("advise").output == "Nothing to fix.\n"
-    assert lab.cli("misses").output == "No conversation lost its cache.\n"
+    assert lab.cli("misses").output == "No cache miss was found.\n"
 
 
 def test_volatile_text_and_unstable_tools_are_ranked_by_dollars(lab):
@@ -69,14 +69,36 @@ def test_a_compaction_that_does_not_reuse_the_prefix(lab):
     assert list(advice(lab)) == ["compaction"]
 
 
-@pytest.mark.parametrize(("volatile", "fix"), [(True, "identical across conversations"), (False, "last system block")])
-def test_one_shot_calls_that_never_share_their_prefix(lab, volatile, fix):
+@pytest.mark.parametrize(("volatile", "rule"), [(True, "system_changed"), (False, "breakpoints_missing")])
+def test_sessions_that_never_share_their_prefix(lab, volatile, rule):
     for number in range(4):
         system = [f"Request 2027-01-02 10:0{number * volatile}", prose(5000, "rules")]
         lab.agent(system=system, ttl="5m" if volatile else None, session=None).ask(f"Question {number}")
-    found = advice(lab)["unshared_prefix"]
-    assert "3 new conversations could have read" in lab.cli("misses").output
-    assert (fix in found["fix"], found["evidence"][:15], lab.wasted) == (True, "3 conversations", 0)
+    found = advice(lab)[rule]
+    assert (found["evidence"][:8], found["usd"]) == ("3 misses", pytest.approx(lab.wasted))
+
+
+def test_waste_with_no_known_cause_is_still_advice(lab):
+    agent = lab.warm_agent()
+    lab.provider.cache.clear()
+    agent.use("Edit", 10)
+    assert advice(lab)["unexplained"]["usd"] == lab.wasted > 0
+
+
+@pytest.mark.parametrize(("prefix", "remedy"), [("mcp__a__", "MCP servers"), ("", "--disallowedTools")])
+def test_idle_tools_are_removed_in_their_own_way_and_between_sessions(lab, prefix, remedy):
+    agent = lab.agent(tools=[tool("Read", 10), *(tool(f"{prefix}T{number}", 3000) for number in range(9))])
+    agent.ask("Go.")
+    for _ in range(12):
+        agent.use("Read", 10)
+    fix = advice(lab)["unused_tools"]["fix"]
+    assert (remedy in fix, "MCP" in fix, "next session" in fix) == (True, bool(prefix), True)
+
+
+def test_one_outlying_count_does_not_inflate_a_tool(lab):
+    for tokens in (1500, 120_000):
+        lab.record(MESSAGES, ask(str(tokens), tools=[tool("Idle", 1400)]), message(usage(tokens)))
+    assert lab.json("advise")["context"]["unused_tools"][0]["tokens"] < 6000
 
 
 def test_what_fills_the_context_adds_up_to_the_prompt_bill(lab):

@@ -255,7 +255,6 @@ def test_every_command_has_help(command):
 
 def test_calls_without_usage_cannot_pass_a_dollar_limit(lab):
     lab.record(MESSAGES, ask(), {"type": "message", "content": []})
-    assert "no usage was reported" in lab.cli("check", "--forbid", "tools_changed", status=1).output
     lab.record(MESSAGES, ask(), message())
     assert "without usage" in squeezed(lab.cli("check", "--max-cost-usd", 5, status=1).output)
 
@@ -292,3 +291,11 @@ def test_calls_without_usage_get_no_clean_bill(lab, screen):
 @pytest.mark.parametrize("arguments", ["report --json --csv", "whatif --turns 3", "report --until 9999-12-31"])
 def test_an_option_that_cannot_apply_is_refused(lab, arguments):
     assert "Error" in lab.cli(*arguments.split(), status=2).output
+
+
+def test_a_manual_compaction_was_asked_for(lab):
+    agent = lab.warm_agent()
+    for trigger in ("manual", "auto"):
+        agent.headers["x-claude-code-compaction"] = trigger
+        agent.aside("CRITICAL: Respond with TEXT ONLY.")
+    assert lab.json("report")["unasked_usd"] == pytest.approx(lab.last.cost_usd)

@@ -213,3 +213,16 @@ def test_importing_pruned_calls_again_stores_their_blocks_once(ledger):
 
 def test_a_transcript_is_not_taken_for_a_har_by_its_name(ledger, tmp_path):
     assert imported(ledger, write_lines(tmp_path / "my.harness.jsonl", [reply_line("m1", 0, usage())]))["added"] == 1
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (2, 0, 3, 1)])
+def test_the_order_of_files_and_entries_changes_no_answer(tmp_path, ledger, order):
+    with CAPTURE.open("rb") as file:
+        entries = SaveHar().make_har(list(io.FlowReader(file).stream()))["log"]["entries"]
+    for name, numbers in (("a.har", order[::2]), ("b.har", order[1::2]), ("whole", range(4))):
+        (tmp_path / name).write_text(json.dumps({"log": {"entries": [entries[it] for it in numbers]}}))
+    imported(ledger, tmp_path / "*.har")
+    imported(tmp_path / "whole.duckdb", tmp_path / "whole")
+    findings = "SELECT id, previous_id, miss_cause, wasted_usd FROM requests ORDER BY id"
+    assert query(ledger, findings) == query(tmp_path / "whole.duckdb", findings)
+    assert query(ledger, "SELECT count(previous_id) > 1 FROM requests") == [(True,)]

@@ -63,8 +63,11 @@ def test_a_busy_session_is_told_to_keep_five_minutes(lab):
     assert "Keep your cache policy" in lab.cli("whatif").output
 
 
-def test_a_busy_session_on_1h_is_told_to_go_back(lab):
-    lab.warm_agent(ttl="1h")
+def test_a_busy_session_on_1h_is_told_to_go_back_only_on_enough_evidence(lab):
+    agent = lab.warm_agent(ttl="1h", think_seconds=120)
+    assert lab.json("whatif")["recommendation"] is None
+    for _ in range(30):
+        agent.use("Read", 1000)
     assert lab.json("whatif")["recommendation"]["policy"] == "5m"
 
 

@@ -128,3 +128,9 @@ def test_a_ping_is_the_cheapest_form_that_the_api_accepts(fields, max_tokens):
 
 def test_a_delta_cannot_be_pinged():
     assert ping_body(anthropic.read_request(ask(thread={"type": "continue"}, **MARK)), MESSAGES) is None
+
+
+def test_a_result_in_the_providers_own_turn_is_never_cut():
+    result = {"type": "mcp_tool_result", "tool_use_id": "a", "content": "x" * 1000}
+    body = json.dumps({"messages": [{"role": "assistant", "content": [result]}]}).encode()
+    assert rewritten(body, anthropic, Shaping(cut_results=300)) == body

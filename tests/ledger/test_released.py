@@ -12,6 +12,8 @@ from tests.support.lab import Lab, cli
 ARCHIVE = Path(__file__).with_name("released") / "version-1.tar.xz"
 LAST_CALL_AT = 1_798_879_954
 
+REDEFINED = ("could_have_shared", "misses_fixed", "fix", "unasked_usd", "unasked_share")  # see the changelog
+
 
 @pytest.fixture
 def old(tmp_path):
@@ -23,6 +25,12 @@ def old(tmp_path):
 
 def printed(ledger, *arguments):
     return json.loads(cli(*arguments, "--json", "--ledger", ledger).stdout)
+
+
+def without_redefined(value):
+    if isinstance(value, dict):
+        return {key: without_redefined(it) for key, it in value.items() if key not in REDEFINED}
+    return [without_redefined(it) for it in value] if isinstance(value, list) else value
 
 
 def only_keys_of(expected, found):
@@ -42,7 +50,7 @@ def test_every_value_of_the_ledger_and_its_inbox_is_kept(old):
 
 def test_each_command_prints_the_same_json(old):
     ledger, expected = old
-    for command, before in expected["commands"].items():
+    for command, before in without_redefined(expected["commands"]).items():
         if command not in ("top", "status", "advise"):  # the first two count down, and advice is prose
             assert before == only_keys_of(before, printed(ledger, *command.split())), command
     status = expected["commands"]["status"] | {"seconds_until_cold": 0}

@@ -23,8 +23,11 @@ def test_every_label_holds(folder):
 def test_real_write_then_read_sequences_raise_no_false_cause(ledger):
     cli("import", *(CORPUS / "providers").glob("*.xz"), "--ledger", ledger)
     # These three recordings change the tool choice, change the system prompt, and repeat a request that misses.
-    assert query(ledger, "SELECT miss_cause, provider FROM misses WHERE lost_tokens > 0 ORDER BY 1") == [
+    assert query(ledger, "SELECT miss_cause, provider FROM misses WHERE lost_tokens > 2000 ORDER BY 1") == [
         ("params_changed", "bedrock"),
         ("system_changed", "google"),
         ("unexplained", "openai"),
     ]
+    # The small losses: a tool choice again, and markers that are absent or short of the history.
+    small = query(ledger, "SELECT miss_cause, count(*) FROM misses WHERE lost_tokens BETWEEN 1 AND 2000 GROUP BY 1")
+    assert dict(small) == {"params_changed": 1, "breakpoint_stuck": 1, "breakpoints_missing": 3}

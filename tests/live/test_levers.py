@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from scripts.simulator.agent import Agent, prose, tool
+from scripts.simulator.agent import Agent, prose, text, tool
 from scripts.simulator.provider import Provider, Response
 from scripts.simulator.story import simulated
+from scripts.simulator.turn import Answer
 from tests.support.lab import cli, query
 
 TEST_LOG = "\n".join(f"tests/test_a.py::test_{n} \x1b[32mPASSED\x1b[0m" for n in range(150)) + "\n1 failed"
@@ -132,3 +133,24 @@ def test_keep_warm_forgets_a_conversation_that_was_cleared(tmp_path, ledger):
 
     play(tmp_path, ledger, clear_three_times, keepwarm=True)
     assert query(ledger, "SELECT session_id FROM requests WHERE kind = 'keepalive'") == [("session-3",)] * 6
+
+
+@pytest.mark.parametrize(("options", "is_shaped"), [({}, True), ({"thinking": {"type": "adaptive"}}, False)])
+def test_shaping_never_breaks_a_turn_a_fork_or_a_resume_whose_thinking_is_bound(tmp_path, ledger, options, is_shaped):
+    provider = Provider(lambda body: Answer(thinks=True))
+    agent = Agent(None, options=options | {"stream": False})
+
+    def converse(line, speaker):
+        speaker.line = line
+        speaker.messages.append({"role": "user", "content": [text("Go on.")]})
+        speaker.messages.append({"role": "assistant", "content": json.loads(speaker.send())["content"]})
+
+    def with_a_fork(line):
+        converse(line, agent)
+        converse(line, replace(agent, session="fork", messages=list(agent.messages)))
+
+    play(tmp_path, ledger, with_a_fork, provider, "shape: {drop_tools: [Edit]}")
+    play(tmp_path, ledger, lambda line: converse(line, agent), provider)  # with shaping switched off
+    assert query(ledger, "SELECT status, rewrites IS NOT NULL FROM requests") == [(200, is_shaped)] * 3
+    unshaped = {"model": agent.model, "max_tokens": 1, "messages": agent.messages}
+    assert provider.respond("/v1/messages", {}, json.dumps(unshaped).encode()).status == 400

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from ledger.storage.paths import ledger_path
 from scripts.simulator.provider import Provider
 from scripts.simulator.server import serving
 from tests.support.lab import cli, query, squeezed
@@ -192,3 +193,13 @@ def test_the_agent_runs_when_the_data_folder_cannot_be_written(ledger, tmp_path)
     (tmp_path / "a file").touch()
     result = run(ledger, "--", "sh", "-c", "exit 3", XDG_DATA_HOME=str(tmp_path / "a file"))
     assert (result.returncode, "not recording" in result.stderr) == (3, True)
+
+
+def test_simulate_answers_for_the_provider_and_nothing_leaves(ledger, corporate):
+    result = run(ledger, "--simulate", *fetch(ANTHROPIC, ANTHROPIC + "/batches"), **corporate.environment)
+    assert (result.stdout, corporate.connected) == ("200\n404\n", [])
+    assert query(ledger, "SELECT source, cost_usd > 0 FROM requests") == [("simulated", True)]
+
+
+def test_simulate_keeps_out_of_the_usual_ledger():
+    assert "--ledger of its own" in run(ledger_path(), "--simulate", "--", "true").stderr

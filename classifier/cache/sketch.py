@@ -1,0 +1,100 @@
+"""Tells how much of a prompt another one also had, in any order, without keeping the text of either."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from heapq import nsmallest
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from classifier.cache.blocks import SHORT_HASH_BYTES, Block, Fingerprinter, canonical
+from classifier.cache.trace import Sketch, Trace
+from classifier.values import Part
+
+# Text is cut where its own content says, so that an insertion moves no later cut.
+_LINE_END = re.compile(rb"(?<=\\n)(?!\\n)")
+_PHRASE_END = re.compile(rb"(?<=[.!?] )|(?<=[es0] )(?=[a-dt1])|(?<=\xe3\x80\x82)")
+_LONG_PIECE = 512
+_ANCHORS = 3  # of each sort, so that one edit cannot change them all
+_PIECES_KEPT = 100_000
+# Content behind a difference counts only while the differences are at most this share of it. A clock or a
+# question can be moved out of the way. Prompts that merely have some passages in common are unrelated.
+_MOVABLE_SHARE = 0.25
+
+
+class _Pieces(NamedTuple):
+    hashes: bytes
+    sizes: list[int]
+
+
+class Overlap(NamedTuple):
+    size: int = 0  # in bytes, of the prefix that two prompts could share
+    last_block: int = -1  # in which that content ends
+    leading: int = 0  # the bytes before the first piece that the other prompt lacks
+
+
+class Sketcher:
+    def __init__(self, hasher: Fingerprinter) -> None:
+        self._hasher = hasher
+        self._recent: OrderedDict[int, _Pieces] = OrderedDict()
+        self._kept = 0
+
+    def sketch(self, trace: Trace, parts: Sequence[Part]) -> Sketch:
+        """`parts` are those of the trace's first blocks, which are all that will be compared."""
+        pieces = [self._pieces(block, part.content) for block, part in zip(trace.blocks, parts, strict=False)]
+        anchors: list[int] = []
+        for section in (slice(trace.head), slice(trace.head, len(parts))):
+            anchors += nsmallest(_ANCHORS, set(trace.digests[section]))
+            anchors += nsmallest(_ANCHORS, set().union(*(_pairs(it.hashes) for it in pieces[section])))
+        return Sketch(b"".join(it.hashes for it in pieces), tuple(anchors), trace.turns)
+
+    def overlap(self, trace: Trace, parts: Sequence[Part], other: Trace) -> Overlap:
+        found = Overlap()
+        shared = differing = leading = 0
+        for index, size, is_shared in self._compared(trace, parts, other):
+            if not is_shared:
+                differing += size
+                continue
+            shared += size
+            leading = leading if differing else shared
+            if differing <= _MOVABLE_SHARE * (shared - leading):
+                found = Overlap(shared, index, leading)
+        return found
+
+    def _compared(self, trace: Trace, parts: Sequence[Part], other: Trace) -> Iterator[tuple[int, int, bool]]:
+        """Each piece's block and size, and whether the other prompt has it."""
+        their_blocks, their_pairs = set(other.digests), set(_pairs(other.sketch.hashes if other.sketch else b""))
+        for index, (block, part) in enumerate(zip(trace.blocks, parts, strict=False)):
+            if block.digest in their_blocks:
+                yield index, block.size, True
+                continue
+            pieces = self._pieces(block, part.content)
+            # One short hash can match by chance, so a piece counts only together with a neighbour.
+            known = [False, *(pair in their_pairs for pair in _pairs(pieces.hashes)), False]
+            for at, size in enumerate(pieces.sizes):
+                yield index, size, known[at] or known[at + 1]
+
+    def _pieces(self, block: Block, content: Any) -> _Pieces:
+        if block.digest not in self._recent:
+            encoded = canonical(content)
+            texts = list(_cut(encoded)) if len(encoded) == block.size else [encoded]  # an image stays whole
+            sizes = [len(text) for text in texts] if len(texts) > 1 else [block.size]
+            self._recent[block.digest] = _Pieces(self._hasher.short_hashes(texts), sizes)
+            self._kept += len(sizes)
+        self._recent.move_to_end(block.digest)
+        while self._kept > _PIECES_KEPT and len(self._recent) > 1:
+            self._kept -= len(self._recent.popitem(last=False)[1].sizes)
+        return self._recent[block.digest]
+
+
+def _cut(encoded: bytes) -> Iterator[bytes]:
+    for line in _LINE_END.split(encoded):
+        for phrase in _PHRASE_END.split(line) if len(line) > _LONG_PIECE else [line]:
+            for start in range(0, len(phrase), _LONG_PIECE):
+                yield phrase[start : start + _LONG_PIECE]
+
+
+def _pairs(hashes: bytes) -> list[int]:
+    """The hashes of each two neighbours, as one number."""
+    singles = memoryview(hashes).cast("H")
+    return [first << 8 * SHORT_HASH_BYTES | second for first, second in pairwise(singles)]
