@@ -7,7 +7,8 @@ from mitmproxy import connection, ctx, tls
 from mitmproxy.proxy.mode_specs import LocalMode, ReverseMode
 
 from addons.options import Options
-from classifier.tables import matches_host, provider_at
+from classifier.sellers import provider_at
+from classifier.tables import matches_host
 
 _IDLE_SECONDS = 24 * 3600  # mitmproxy's ten minutes would cut off a model that thinks in silence
 

@@ -17,7 +17,8 @@ from addons.options import Options, reject
 from classifier.call import KEEPWARM
 from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
 from classifier.rewrites.shaping import Shaping, binds_prefix
-from classifier.tables import matches_host, provider_at
+from classifier.sellers import provider_at
+from classifier.tables import matches_host
 from classifier.values import Unreadable
 from classifier.vocabulary import family
 from ledger.errors import UserError

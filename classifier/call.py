@@ -5,17 +5,19 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
+from classifier import headers
 from classifier.compression import decompress
-from classifier.dialects import Endpoint, find_endpoint
+from classifier.dialects import Endpoint, find_endpoint, invoke, ollama
 from classifier.framing import events, parse
 from classifier.identify import Signals, identify
 from classifier.json_values import model_name
-from classifier.tables import Tables, provider_at, provider_name
+from classifier.sellers import provider_at, seller
+from classifier.tables import Tables
 from classifier.values import Exchange, Identity, Outcome, Reply, Request, Unreadable
 from classifier.vocabulary import UNBILLED, Kind
 
 KEEPWARM = "keepwarm"
-_REGIONAL_VERTEX = re.compile(r"/locations/(?!global/)[^/]+/publishers/anthropic/")
+_REGIONAL = re.compile(r"^(us|eu)\.api\.openai\.com/|/locations/(?!global/)[^/]+/")
 _UNMISTAKABLE = re.compile(r"/v1/(messages|responses)|/chat/completions|/codex/|/models?/|/v1internal:")
 _PROMPT_FIELDS = {"model", "messages", "input", "contents", "request", "prompt"}
 
@@ -41,12 +43,14 @@ def read_call(exchange: Exchange, tables: Tables) -> Call | None:
     request, request_fault = _read_request(exchange, endpoint)
     if not (endpoint.kind or provider_at(exchange.host) or _looks_like_a_call(exchange.path, request)):
         return None
+    if endpoint.dialect is ollama and not ollama.is_call(request):
+        return None
     reply, reply_fault = _read_reply(exchange, endpoint)
     request.model, reply.model = model_name(request.model), model_name(reply.model)
     # A cloud's URL has the prefix that sets the price, but an application profile there names no model.
     named_by_url = endpoint.model if "application-inference-profile" not in (endpoint.model or "") else None
     model = named_by_url or reply.model or endpoint.model or request.model
-    if _REGIONAL_VERTEX.search(exchange.path):
+    if _REGIONAL.search(exchange.host + exchange.path):
         reply.price_context["geo"] = "regional"
     signals = Signals(exchange.path, exchange.request_headers, request)
     identity = identify(signals, tables, _decided_kind(exchange, endpoint, request_fault))
@@ -57,7 +61,7 @@ def read_call(exchange: Exchange, tables: Tables) -> Call | None:
         request=request,
         reply=reply,
         identity=identity,
-        provider=provider_name(exchange.host, exchange.path, model),
+        provider=seller(exchange.host, exchange.path, model, headers.is_from_gateway(exchange.response_headers)),
         dialect=endpoint.dialect.__name__.rpartition(".")[2],
         model=model,
         requested_model=exchange.rewrite.requested_model or endpoint.model or request.model,
@@ -88,9 +92,13 @@ def _read_reply(exchange: Exchange, endpoint: Endpoint) -> tuple[Reply, str | No
         return Reply(complete=True), None
     try:
         body = decompress(exchange.response_body, exchange.response_headers.get("content-encoding", ""))
+        reply = endpoint.dialect.read_reply(events(body))
     except Unreadable as fault:
         return Reply(complete=not exchange.client_left), f"reply: {fault}"
-    return endpoint.dialect.read_reply(events(body)), None
+    if endpoint.dialect is invoke:
+        invoke.bill_from_headers(reply, exchange.response_headers)
+    is_foreign = reply == Reply() and body.strip() and exchange.status == 200 and not exchange.client_left
+    return reply, "reply: not in the form that this API uses" if is_foreign else None
 
 
 def _decided_kind(exchange: Exchange, endpoint: Endpoint, fault: str | None) -> tuple[Kind, str] | None:

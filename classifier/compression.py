@@ -14,6 +14,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+__all__ = ["MAX_BODY", "TOO_LARGE", "decompress", "zstd"]
+
 MAX_BODY = 128 * 2**20  # four times what Anthropic accepts
 TOO_LARGE = f"larger than {MAX_BODY >> 20} MiB"
 

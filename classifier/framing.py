@@ -50,6 +50,11 @@ def _document(data: bytes) -> list[Json]:
         return [{END_OF_STREAM: True}] if data.strip() == b"[DONE]" else []
 
 
+def _document_or_lines(body: bytes) -> list[Json]:
+    is_lines = b"}\n{" in body or b"}\r\n{" in body  # which no one document has
+    return [event for line in body.splitlines() for event in _document(line)] if is_lines else _document(body)
+
+
 def _server_sent_events(body: bytes) -> Iterator[Json]:
     data: list[bytes] = []
     for line in (*body.splitlines(), b""):  # as bytes: text would also split on U+2028
@@ -94,7 +99,7 @@ def _aws_frame(headers: Json, payload: bytes) -> Iterator[Json]:
 
 
 _FRAMINGS: dict[bytes, Callable[[bytes], Iterable[Json]]] = {
-    b"{": _document,
+    b"{": _document_or_lines,
     b"[": _json_array,
     b"\0": _aws_event_stream,
 }

@@ -19,6 +19,8 @@ _RATE_LIMIT = re.compile(
     r"|x-codex-[\w-]{0,60}(percent|minutes|reset-at|seconds|plan-type|limit|credits-[\w-]{1,20})"
 )
 _SIGNATURES = ("x-amz-content-sha256", "signature", "content-digest", "digest", "content-md5")
+_GATEWAY_PREFIXES = ("x-litellm-", "x-portkey-", "helicone-", "x-kong-")
+_SUBSCRIPTION_HOSTS = ("chatgpt.com", "cloudcode-pa.googleapis.com", "githubcopilot.com", "api.kimi.com")
 _ROUTING = ("x-session-affinity", "x-grok-conv-id", "session-id", "session_id")
 
 
@@ -39,8 +41,12 @@ def routing_key(request: Headers) -> str | None:
     return next((request[name] for name in _ROUTING if name in request), None)
 
 
+def is_from_gateway(response: Headers) -> bool:
+    return any(name.startswith(_GATEWAY_PREFIXES) for name in response)
+
+
 def on_subscription(host: str, request: Headers) -> bool:
-    return host in ("chatgpt.com", "cloudcode-pa.googleapis.com") or "sk-ant-oat" in credential(request)
+    return host.endswith(_SUBSCRIPTION_HOSTS) or "sk-ant-oat" in credential(request)
 
 
 def is_signed(request: Headers) -> bool:

@@ -1,7 +1,7 @@
 """Typed access to JSON that we do not control: a value of the wrong type counts as absent."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -9,6 +9,10 @@ from classifier.values import Json
 
 MAX_NAME = 200
 MAX_COUNT = 2**31 - 1
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_COUNT)]
+
+_OWNER = re.compile(r"(?<=:)\d{12}(?=:)|(?<![^/])projects/[^/]+/")
 
 
 def obj(value: Any) -> Json:
@@ -29,8 +33,8 @@ def name(value: Any) -> str | None:
 
 
 def model_name(value: Any) -> str | None:
-    """A model may be named by an ARN, which holds an AWS account id."""
-    return name(re.sub(r":\d{12}:", "::", text(value)))
+    """Without the AWS account or the Google Cloud project that its name may hold."""
+    return name(_OWNER.sub("", text(value)))
 
 
 def count(value: Any) -> int | None:

@@ -171,6 +171,7 @@ class Reply(Struct, kw_only=True):
     free: bool = False
     cost_usd: float | None = None
     price_context: dict[str, str] = {}
+    media_tokens: dict[str, int] = {}  # those of its tokens that have rates of their own
     web_searches: int = 0
     file_searches: int = 0
     diagnosis: str | None = None  # the provider's own reason for a miss

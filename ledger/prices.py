@@ -1,25 +1,28 @@
 """Prices a row: the user's own prices come first, then the list, whose known gaps we fill."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from msgspec import Struct
 
-from classifier.tables import providers
+from classifier import sellers
+from classifier.tables.price_list import ANY_LENGTH, Prices, has_list, listed_prices
 from classifier.vocabulary import EXPECTED, NOT_VERIFIED
 from ledger.config import Price
-from ledger.price_list import ANY_LENGTH, Prices, listed_prices
 from ledger.rates import MILLION, Rates
 from ledger.row import Pass, Row
 
 _PRICE_PERIOD = 900  # seconds; prices change on a date, or on a quarter of an hour at the finest
 _REGIONAL_PREMIUM = 1.1
-_HAS_REGIONAL_PRICE = re.compile(r"claude-\w+-(4[-.][5-9]\b|[5-9])")
+_HAS_REGIONAL_PRICE = re.compile(r"claude-[a-z]+-(4[-.][5-9]\b|[5-9])|gemini-[3-9]|^(gpt-|o\d)")
+_GOVCLOUD, _GOVCLOUD_PREMIUM = re.compile(r"^us-gov\.anthropic\.|-v\d(:\d)?$"), 1.2
+# From then on the Gemini API, but not Vertex, serves and bills Gemini 2 as a newer model.
+_LAST_DAY_OF_GEMINI_2 = datetime(2026, 11, 30, tzinfo=UTC)
 _UNLISTED_TIERS = {"batch": 0.5, "flex": 0.5, "priority": 0, "fast": 0, "ultrafast": 0}  # 0: we cannot know
-_DECORATION = re.compile(r"^arn:.*/|^models/|^publishers/.*/|\[\w+\]$")
+_DECORATION = re.compile(r"^arn:.*/|^models/|^(publishers|locations)/.*/|\[\w+\]$")
 _CLAUDE_WRITE, _CLAUDE_WRITE_1H = 1.25, 2  # times the input price
 
 
@@ -33,6 +36,14 @@ class _Tariff(Struct, frozen=True):
     output: float
     web_search: float
     file_search: float
+    media_premiums: dict[str, float]  # over the rate of text
+
+
+class _Listing(Struct, frozen=True):
+    price_list: str | None  # None lets the model's name choose one
+    model: str
+    factor: float = 1.0
+    is_borrowed: bool = False
 
 
 class Pricer:
@@ -63,29 +74,64 @@ class Pricer:
 
     def _tariff(self, row: Row, of: Pass) -> _Tariff | None:
         period = int(row.started // _PRICE_PERIOD)
-        tariffs = self._tariffs(row.provider, of.model or row.model, row.price_context, period)
+        tariffs = self._tariffs(row.provider, row.host, of.model or row.model, row.price_context, period)
         return next((it for it in tariffs if of.uncached + of.read + of.write > it.above), None)
 
-    def _find_tariffs(self, provider: str, model: str | None, context: str | None, period: int) -> list[_Tariff]:
-        if model is None:
-            return []
-        plain = _DECORATION.sub("", model)
+    def _find_tariffs(
+        self, provider: str, host: str | None, model: str | None, context: str | None, period: int
+    ) -> list[_Tariff]:
+        plain = _DECORATION.sub("", model or "")
         for pattern, own in self._overrides.items():
-            if pattern == model or fnmatchcase(plain, pattern):
+            if model and (pattern == model or fnmatchcase(plain, pattern)):
                 prices = Prices(ANY_LENGTH, own.input, own.output, own.cache_read, own.cache_write, own.cache_write_1h)
                 return [_tariff_of(plain, prices, "override", 1)]
-        price_list = next((it.price_list or it.name for it in providers() if it.name == provider), None)
+        if provider == sellers.LOCAL:
+            return [_tariff_of(plain, Prices(ANY_LENGTH, 0, 0, 0, 0, None), "local", 1)]
         modifiers = dict(pair.partition("=")[::2] for pair in (context or "").split(",") if pair)
-        when = datetime.fromtimestamp(period * _PRICE_PERIOD, UTC)
-        if provider == "deepseek" and when.weekday() >= 5:
-            when = when.replace(hour=12)  # its peak hours are on weekdays only
-        listed, factor = listed_prices(price_list, plain, when, modifiers), 1.0
-        tier = modifiers.get("processing") or modifiers.get("service_tier")
-        if tier in _UNLISTED_TIERS and listed == listed_prices(price_list, plain, when, {}):  # the list is silent on it
-            factor = _UNLISTED_TIERS[tier]
-        if "geo" in modifiers and _HAS_REGIONAL_PRICE.search(plain):
-            factor *= _REGIONAL_PREMIUM
-        return [_tariff_of(plain, prices, "list", factor) for prices in listed] if factor else []
+        when = _pricing_time(provider, plain, datetime.fromtimestamp(period * _PRICE_PERIOD, UTC))
+        for listing in _listings(provider, plain) if model else ():
+            if listed := listed_prices(listing.price_list, listing.model, when, modifiers):
+                factor = listing.factor * _unlisted_factor(listing, listed, when, modifiers)
+                source = "assumed" if listing.is_borrowed or sellers.is_guessed(provider, host) else "list"
+                return [_tariff_of(plain, prices, source, factor) for prices in listed] if factor else []
+        return []
+
+
+def _listings(provider: str, model: str) -> Iterator[_Listing]:
+    """Where to look for a price, in order. A seller that has a list never gets another's."""
+    row = sellers.provider_called(provider)
+    own = (row and row.price_list) or provider
+    bare = model.rpartition("/")[2]
+    if not has_list(own):
+        maker = sellers.provider_called(sellers.maker_of(model))
+        yield _Listing(maker and (maker.price_list or maker.name), bare if maker else model, is_borrowed=True)
+        yield _Listing("openrouter", model if "/" in model else f"{provider}/{model}", is_borrowed=True)
+        return
+    yield _Listing(own, model)
+    if provider != "openrouter" and sellers.maker_of(model) == provider:  # as a gateway spells it
+        yield _Listing(own, bare)
+    if "mythos-5" in model:  # it costs what Fable of the same number does
+        yield _Listing(own, model.replace("mythos", "fable"))
+    if model.startswith("us-gov."):
+        yield _Listing("anthropic", _GOVCLOUD.sub("", model), _GOVCLOUD_PREMIUM)
+
+
+def _pricing_time(provider: str, model: str, when: datetime) -> datetime:
+    if provider == "deepseek" and when.weekday() >= 5:
+        return when.replace(hour=12)  # its peak hours are on weekdays only
+    if provider == "vertex" and model.startswith("gemini-2"):
+        return min(when, _LAST_DAY_OF_GEMINI_2)
+    return when
+
+
+def _unlisted_factor(listing: _Listing, listed: list[Prices], when: datetime, modifiers: dict[str, str]) -> float:
+    """For a tier or a region on which the list is silent."""
+    factor, tier = 1.0, modifiers.get("processing") or modifiers.get("service_tier")
+    if tier in _UNLISTED_TIERS and listed == listed_prices(listing.price_list, listing.model, when, {}):
+        factor = _UNLISTED_TIERS[tier]
+    if "geo" in modifiers and _HAS_REGIONAL_PRICE.search(listing.model):
+        factor *= _REGIONAL_PREMIUM
+    return factor
 
 
 def _tariff_of(model: str, prices: Prices, source: str, factor: float) -> _Tariff:
@@ -96,7 +142,9 @@ def _tariff_of(model: str, prices: Prices, source: str, factor: float) -> _Tarif
     write_1h = (base * _CLAUDE_WRITE_1H if is_claude else write) if prices.write_1h is None else prices.write_1h
     rates = Rates(base * factor, read * factor, write * factor, write_1h * factor)
     has_1h, output = is_claude or prices.write_1h is not None, (prices.output or 0) * factor
-    return _Tariff(prices.above, source, rates, has_1h, output, prices.web_search, prices.file_search)
+    of_text = {"input": rates.input, "cache": rates.read, "output": output}
+    premiums = {name: rate * factor - of_text[name.partition("_")[0]] for name, rate in prices.media.items()}
+    return _Tariff(prices.above, source, rates, has_1h, output, prices.web_search, prices.file_search, premiums)
 
 
 def _only_pass(row: Row) -> Pass:
@@ -113,6 +161,8 @@ def _cost(row: Row, passes: list[Pass], tariffs: list[_Tariff | None]) -> float 
         total += tariff.rates.read_usd(it.read) + it.output * tariff.output / MILLION
         if index == 0:
             total += (row.web_searches or 0) * tariff.web_search + (row.file_searches or 0) * tariff.file_search
+            for name, tokens in (row.media_tokens or {}).items():
+                total += tokens * tariff.media_premiums.get(name, 0) / MILLION
     return total
 
 

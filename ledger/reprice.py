@@ -12,7 +12,8 @@ from ledger.queries.calls import Calls
 from ledger.queries.totals import extent
 from ledger.recording.running_totals import forget_running_totals
 
-_PRICE_INPUTS = """id, started_at, provider, model, uncached_tokens, cache_read_tokens, cache_write_tokens,
+_PRICE_INPUTS = """id, started_at, provider, host, model, media_tokens,
+    uncached_tokens, cache_read_tokens, cache_write_tokens,
     cache_write_1h_tokens, cache_write_12h_tokens, output_tokens, web_searches, file_searches, passes,
     price_context, miss_cause, miss_sort, lost_tokens, new_tokens, fix_write_tokens, ttl_seconds,
     cost_usd, cost_source"""

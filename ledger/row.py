@@ -108,6 +108,9 @@ class Row(Struct, kw_only=True, omit_defaults=True):
     predicted_miss_cause: str | None = None
     predicted_miss_detail: str | None = None
 
+    media_tokens: dict[str, int] | None = None
+    lower_bound: bool | None = None
+
     @property
     def prompt_tokens(self) -> int:
         return (self.uncached_tokens or 0) + self.cached_tokens

@@ -23,6 +23,8 @@ _LARGEST_KEPT = 2**20
 _ENTRY_OVERHEAD = 400
 # An image costs about 1,500 tokens however long its base64 is.
 _MEDIA_BYTES = 6000
+# The objects whose keys the provider defines. Any other's keys are the user's text, and must not reach a path.
+_WRAPPER = re.compile(r"\.(function|custom|toolSpec|toolResult)|(\.toolResult)?\.(content|output)\[\d+\]")
 _MEDIA_OPENINGS = (b'"data":"', b'"bytes":"', b";base64,")
 _MEDIA = re.compile(rb"(?:%s)[A-Za-z0-9+/=]{%d,}+" % (b"|".join(_MEDIA_OPENINGS), _MEDIA_BYTES))
 
@@ -131,12 +133,8 @@ def text_fields(content: Any, path: str = "") -> Iterator[tuple[str, str]]:
     elif type(content) is list and path.count("[") < 2:
         for index, item in enumerate(content):
             yield from text_fields(item, f"{path}[{index}]")
-    elif type(content) is dict and (not path or (path.count(".") < 3 and _is_wrapper(content))):
+    elif type(content) is dict and (not path or _WRAPPER.fullmatch(path)):
         for key, value in content.items():
             yield from text_fields(value, f"{path}.{key if re.fullmatch(r'\w{1,40}', key) else '?'}")
     else:
         yield path, msgspec.json.format(msgspec.json.encode(content), indent=1).decode()
-
-
-def _is_wrapper(content: dict[str, Any]) -> bool:
-    return any(key in content for key in ("name", "text", "output", "toolUseId"))

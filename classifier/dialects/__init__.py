@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
-from classifier.dialects import anthropic, chat, converse, gemini, invoke, responses
+from classifier.dialects import anthropic, chat, converse, foreign, gemini, interactions, invoke, ollama, responses
 from classifier.json_values import model_name
 from classifier.values import Json, Reply, Request
 from classifier.vocabulary import Kind
@@ -41,9 +41,13 @@ _PATHS: list[tuple[str, Dialect, Kind | None]] = [
     (r"/responses/input_tokens", responses, "token_count"),
     (r"/responses/compact", responses, "compaction"),
     (r"/responses", responses, None),
-    (r"/chat/completions", chat, None),
+    (r"/(?:chat|fim|v1)/completions", chat, None),
+    (r"/api/(?:chat|generate)", ollama, None),
+    (r"/v1\w*/(?:.+/)?interactions", interactions, None),
+    (r"/cachedContents", gemini, "prewarm"),
     (_GEMINI + r"countTokens", gemini, "token_count"),
     (_GEMINI + r"(?:streamG|g)enerateContent", gemini, None),
+    (r"/v[12]/chat|/ai/language-model|:(?:streamR|r)awPredict", foreign, None),
 ]
 
 
@@ -52,6 +56,8 @@ def find_endpoint(method: str, path: str) -> Endpoint | None:
     """The LLM endpoint at a path without its query, or None for other traffic."""
     if path.endswith("/api/hello") and method == "HEAD":
         return Endpoint(anthropic, kind="connectivity")
+    if method == "GET" and re.search(r"/responses/resp_[^/]+/?$", path):
+        return Endpoint(responses, kind="unknown")  # a poll, which may complete a background call
     if method != "POST":
         return None
     for pattern, dialect, kind in _PATHS:

@@ -24,6 +24,7 @@ _TYPES: dict[str, PartType] = {
     "document": "image",
 }
 _NESTING_KEYS = ("content", "source", "tool", "definition", "tool_references")
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # the rest are free before any output
 _ATTRIBUTION = "x-anthropic-billing-header:"
 
 
@@ -126,9 +127,10 @@ def _settings(body: Json) -> dict[str, Setting]:
 def read_reply(events: Iterable[Json]) -> Reply:
     reply = Reply()
     reported: Json = {}
-    refused = False
+    refused = is_billed_refusal = False
     for event in events:
         kind = event.get("type")
+        is_billed_refusal |= kind != "content_block_delta" and _has_billed_refusal(event)
         if kind == "content_block_delta":
             reply.outputs.extend(_outputs(obj(event.get("delta"))))
         elif kind == "content_block_start":
@@ -152,9 +154,16 @@ def read_reply(events: Iterable[Json]) -> Reply:
             if kind == "message_start" and (opening := read_usage(reported)).prompt:
                 reply.opening = opening
     if count(reported.get("input_tokens")) is not None:
-        bill(reply, reported)
-    reply.free = refused and not any(output.text or output.name for output in reply.outputs)
+        bill(reply, reported, is_billed_refusal)
+    reply.free = (refused and not is_billed_refusal) and not any(output.text or output.name for output in reply.outputs)
     return reply
+
+
+def _has_billed_refusal(event: Json) -> bool:
+    """One that ends the reply, or one that a fallback follows."""
+    holders = (event, event.get("delta"), event.get("content_block"), *items(event.get("content")))
+    reasons = (obj(it.get("stop_details") or it.get("trigger")) for it in map(obj, holders))
+    return any(reason.get("category") in _BILLED_REFUSALS for reason in reasons)
 
 
 def _server_edit(message: Json) -> str | None:
@@ -192,12 +201,12 @@ def read_usage(reported: Json) -> Usage:
     )
 
 
-def bill(reply: Reply, reported: Json) -> None:
+def bill(reply: Reply, reported: Json, is_billed_refusal: bool = False) -> None:
     """Fills in everything that a final `usage` object says about the price."""
     total = read_usage(reported)
     iterations = [obj(iteration) for iteration in items(reported.get("iterations"))]
     server_tools = obj(reported.get("server_tool_use"))
-    reply.charges = _charges(total, iterations) if iterations else [Charge(total)]
+    reply.charges = _charges(total, iterations, is_billed_refusal) if iterations else [Charge(total)]
     if iterations:
         reply.model = next((name(it.get("model")) for it in iterations if _is_fallback(it)), None) or reply.model
         reply.opening = read_usage(iterations[0])
@@ -221,13 +230,13 @@ def _is_fallback(iteration: Json) -> bool:
     return iteration.get("type") == "fallback_message"
 
 
-def _charges(total: Usage, iterations: list[Json]) -> list[Charge]:
+def _charges(total: Usage, iterations: list[Json], is_billed_refusal: bool) -> list[Charge]:
     passes = [(it.get("type"), Charge(read_usage(it), name(it.get("model")))) for it in iterations]
     extra = [charge for kind, charge in passes if kind in ("compaction", "advisor_message")]
     own = [charge for kind, charge in passes if kind == "message"]
     if any(map(_is_fallback, iterations)):
-        # The top level covers only the fallback. An attempt that declined before any output is free.
-        return [Charge(total), *extra, *(charge for charge in own if charge.usage.output)]
+        # The top level covers only the fallback. An attempt that declined before any output is usually free.
+        return [Charge(total), *extra, *(charge for charge in own if charge.usage.output or is_billed_refusal)]
     if len(own) > 1 and sum(charge.usage.prompt for charge in own) == total.prompt:
         # Each pass falls in its own length tier, which their sum could overstate.
         rest = sum((charge.usage for charge in own[1:]), Usage())

@@ -6,10 +6,14 @@ from classifier.dialects.builder import PromptBuilder, role_reader, settings
 from classifier.dialects.openai_usage import EXPLICIT_MARKER, bill, cache_options
 from classifier.framing import END_OF_STREAM
 from classifier.json_values import items, name, obj, text
-from classifier.values import Json, Output, PartType, Reply, Request, Section
+from classifier.values import Json, Output, PartType, Reply, Request, Role, Section
 
 _ROLE = role_reader(assistant="assistant", system="system", developer="system")
 _TYPES: dict[str, PartType] = {"text": "text", "image_url": "image", "file": "image"}
+_COMPLETION_FIELDS: tuple[tuple[str, Role, Section], ...] = (
+    ("system", "system", "system"),
+    ("prompt", "user", "messages"),
+)
 
 
 def read_request(body: Json) -> Request:
@@ -18,6 +22,9 @@ def read_request(body: Json) -> Request:
     prompt = PromptBuilder(EXPLICIT_MARKER, "30m") if "gpt-" in (model or "") else PromptBuilder()
     for index, tool in enumerate(map(obj, items(body.get("tools")))):
         prompt.tool(f"tools[{index}]", tool, name(obj(tool.get("function")).get("name") or tool.get("type")))
+    for field, role, part_of in _COMPLETION_FIELDS:
+        if body.get(field):
+            prompt.add(field, part_of, role, "text", body[field])
     section: Section = "system"
     for index, message in enumerate(map(obj, items(body.get("messages")))):
         if _ROLE(message.get("role")) != "system":
@@ -71,6 +78,8 @@ def read_reply(events: Iterable[Json]) -> Reply:
             reply.failed |= choice.get("finish_reason") == "error" or bool(choice.get("error"))
             reply.complete |= bool(choice.get("finish_reason")) or "message" in choice
             reply.outputs.extend(_outputs(obj(choice.get("delta") or choice.get("message"))))
+            bill(reply, choice, "prompt_tokens", "completion_tokens")  # Moonshot's streams
+        bill(reply, obj(event.get("x_groq")), "prompt_tokens", "completion_tokens")
         bill(reply, event, "prompt_tokens", "completion_tokens")
     return reply
 

@@ -64,7 +64,9 @@ def read_reply(events: Iterable[Json]) -> Reply:
             if queries := items(obj(candidate.get("groundingMetadata")).get("webSearchQueries")):
                 # Gemini 2 bills a grounded prompt, and later models bill each query.
                 reply.web_searches = 1 if "gemini-2" in (reply.model or "") else len(queries)
-        _bill(reply, obj(event.get("usageMetadata")))
+        bill(reply, obj(event.get("usageMetadata")))
+        if "cachedContents/" in text(event.get("name")):
+            _bill_new_cache(reply, event)
     return reply
 
 
@@ -76,7 +78,19 @@ def _outputs(content: Json) -> Iterator[Output]:
             yield Output("thinking" if part.get("thought") else "text", text(part.get("text")))
 
 
-def _bill(reply: Reply, reported: Json) -> None:
+def _bill_new_cache(reply: Reply, cache: Json) -> None:
+    reply.model, reply.complete = name(text(cache.get("model")).rpartition("/")[2]), True
+    if (tokens := count(obj(cache.get("usageMetadata")).get("totalTokenCount"))) is not None:
+        reply.opening = Usage(write=tokens)
+        reply.charges = [Charge(reply.opening)]
+
+
+def _of_modality(details: Any, modality: str) -> int:
+    listed = (it for it in map(obj, items(details)) if text(it.get("modality")).upper() == modality)
+    return sum(count(it.get("tokenCount")) or 0 for it in listed)
+
+
+def bill(reply: Reply, reported: Json) -> None:
     prompt = count(reported.get("promptTokenCount"))
     if prompt is None:
         return
@@ -89,6 +103,13 @@ def _bill(reply: Reply, reported: Json) -> None:
         reasoning=thoughts,
     )
     reply.charges = [Charge(reply.opening + added)]
+    cached_audio = _of_modality(reported.get("cacheTokensDetails"), "AUDIO")
+    reply.media_tokens = {
+        "input_audio": max(0, _of_modality(reported.get("promptTokensDetails"), "AUDIO") - cached_audio),
+        "cache_audio_read": cached_audio,
+        "output_audio": _of_modality(reported.get("candidatesTokensDetails"), "AUDIO"),
+        "output_image": _of_modality(reported.get("candidatesTokensDetails"), "IMAGE"),
+    }
     tier = text(reported.get("serviceTier") or reported.get("trafficType")).lower().removeprefix("on_demand_")
     if tier in ("flex", "priority"):
         reply.price_context["service_tier"] = tier

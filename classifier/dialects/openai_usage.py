@@ -1,6 +1,6 @@
 """What Chat Completions and Responses share: a prompt count that includes the cache, and cache options."""
 
-from classifier.json_values import amount, count, name, obj
+from classifier.json_values import amount, count, name, obj, text
 from classifier.values import TTL_SECONDS, Charge, Json, Reply, Usage
 
 EXPLICIT_MARKER = "prompt_cache_breakpoint"
@@ -30,11 +30,19 @@ def bill(reply: Reply, response: Json, prompt_field: str, output_field: str) -> 
     read = next((it for it in map(count, reads) if it is not None), None)
     # OpenRouter can report the same tokens as both read and written.
     unread = max(0, prompt - (read or 0))
-    write = min(unread, count(details.get("cache_write_tokens")) or 0)
+    write = min(unread, count(details.get("cache_write_tokens", details.get("cache_creation_input_tokens"))) or 0)
     output = count(reported.get(output_field)) or 0
-    reasoning = count(obj(reported.get(f"{output_field}_details")).get("reasoning_tokens"))
-    if reasoning and count(reported.get("total_tokens")) == prompt + output + reasoning:
-        output += reasoning  # xAI counts it apart
+    output_details = obj(reported.get(f"{output_field}_details"))
+    reasoning = count(output_details.get("reasoning_tokens"))
+    # xAI and Gemini count thinking only in the total.
+    surplus = (count(reported.get("total_tokens")) or 0) - prompt - output
+    if surplus > 0 and (surplus == reasoning or "gemini" in text(response.get("model"))):
+        output, reasoning = output + surplus, surplus
+    reply.media_tokens = {
+        "input_audio": count(details.get("audio_tokens")) or 0,
+        "output_audio": count(output_details.get("audio_tokens")) or 0,
+        "output_image": count(output_details.get("image_tokens")) or 0,
+    }
     reply.opening = Usage(
         uncached=unread - write,
         read=read,
@@ -50,7 +58,7 @@ def bill(reply: Reply, response: Json, prompt_field: str, output_field: str) -> 
 def reported_cost(reported: Json) -> float | None:
     if (ticks := amount(reported.get("cost_in_usd_ticks"))) is not None:
         return ticks / _XAI_TICKS_PER_USD
-    cost = amount(reported.get("cost"))
+    cost = amount(obj(reported.get("cost")).get("total_cost", reported.get("cost")))
     if cost is not None and reported.get("is_byok"):
         # With the user's own key, OpenRouter's figure is only its fee.
         cost += amount(obj(reported.get("cost_details")).get("upstream_inference_cost")) or 0

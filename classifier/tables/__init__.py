@@ -32,6 +32,7 @@ class Provider(Entry):
     hosts: tuple[str, ...] = ()
     path: re.Pattern[str] | None = None
     models: re.Pattern[str] | None = None
+    aliases: tuple[str, ...] = ()  # its names in the agents' logs
     price_list: str | None = None  # its id in genai-prices, where that differs
     takes_ttl: bool = False
     serves_grpc: bool = False
@@ -74,33 +75,14 @@ class CacheRules(Entry):
 
 
 @cache
-def _built_in[T](table: Literal["providers", "harnesses", "kinds", "caches"], row: type[T]) -> list[T]:
+def built_in[T](table: Literal["providers", "harnesses", "kinds", "caches"], row: type[T]) -> list[T]:
     source = files(__package__).joinpath(f"{table}.yaml").read_bytes()
     rows: list[T] = TypeAdapter(list[row]).validate_python(yaml.load(source, yaml.CSafeLoader))  # type: ignore[valid-type]
     return rows
 
 
-def providers() -> list[Provider]:
-    return _built_in("providers", Provider)
-
-
 def matches_host(host: str, patterns: tuple[str, ...]) -> bool:
     return any(fnmatchcase(host.lower().rstrip("."), pattern.lower()) for pattern in patterns)
-
-
-@lru_cache(maxsize=256)
-def provider_at(host: str) -> Provider | None:
-    return next((provider for provider in providers() if matches_host(host, provider.hosts)), None)
-
-
-@lru_cache(maxsize=256)
-def provider_name(host: str, path: str, model: str | None) -> str:
-    provider = (
-        provider_at(host)
-        or next((it for it in providers() if it.path and it.path.search(path)), None)
-        or next((it for it in providers() if it.models and it.models.search(model or "")), None)
-    )
-    return provider.name if provider else "unknown"
 
 
 class Tables:
@@ -112,8 +94,8 @@ class Tables:
         kinds: tuple[KindRule, ...] = (),
         caches: tuple[CacheRules, ...] = (),
     ) -> None:
-        self.harnesses = [*harnesses, *_built_in("harnesses", Harness)]
-        self._caches = [*_built_in("caches", CacheRules), *caches]
+        self.harnesses = [*harnesses, *built_in("harnesses", Harness)]
+        self._caches = [*built_in("caches", CacheRules), *caches]
         self._kinds = {harness.name: _rules_for(harness.name, kinds) for harness in self.harnesses}
         self.cache_rules = lru_cache(maxsize=256)(self._cache_rules)
 
@@ -130,5 +112,5 @@ class Tables:
 
 def _rules_for(harness: str, custom: tuple[KindRule, ...]) -> list[KindRule]:
     """A built-in rule's id starts with its harness. A user's rule names one, or applies to all."""
-    built_in = [rule for rule in _built_in("kinds", KindRule) if rule.id.split(".")[0] in (harness, "any")]
-    return [rule for rule in custom if rule.harness in (harness, None)] + built_in
+    own = [rule for rule in built_in("kinds", KindRule) if rule.id.split(".")[0] in (harness, "any")]
+    return [rule for rule in custom if rule.harness in (harness, None)] + own

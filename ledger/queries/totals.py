@@ -42,6 +42,10 @@ _SUMS = f"""
     count(*) FILTER (uncached_tokens IS NULL AND outcome <> 'error' AND kind NOT IN {UNBILLED}) AS no_usage_requests,
     count(*) FILTER (miss_sort = '{NOT_VERIFIED}') AS unverified_requests,
     count(*) FILTER (source = 'simulated') AS simulated_requests,
+    count(*) FILTER (lower_bound) AS lower_bound_requests,
+    count(*) FILTER (cost_source = 'assumed') AS assumed_price_requests,
+    count(*) FILTER (uncached_tokens IS NULL AND outcome = 'ok' AND unread IS NULL AND kind NOT IN {UNBILLED})
+        AS usage_omitted_requests,
     count(unread) AS unread_requests,
     count(*) FILTER (subscription) AS subscription_requests,
     count(*) FILTER (source = 'transcript') AS transcript_requests"""
@@ -64,6 +68,9 @@ class Totals(Struct, kw_only=True):
     no_usage_requests: int = 0
     unverified_requests: int = 0
     simulated_requests: int = 0
+    lower_bound_requests: int = 0
+    assumed_price_requests: int = 0
+    usage_omitted_requests: int = 0
     unread_requests: int = 0
     subscription_requests: int = 0
     transcript_requests: int = 0
@@ -101,6 +108,12 @@ class Summary(Totals):
             yield f"No price for {calls} on {models}. Set `prices:` in the config and run `cacheprof reprice`."
         for count, note in (
             (self.no_usage_requests, "No usage was reported for {}, so the totals leave that out."),
+            (
+                self.usage_omitted_requests,
+                "A Chat Completions stream has usage only with stream_options.include_usage.",
+            ),
+            (self.lower_bound_requests, "Output was not counted to its end in {}, so that cost is a lower bound."),
+            (self.assumed_price_requests, "The price of {} through a gateway is assumed from the model's name."),
             (self.unverified_requests, "Waste is not verified for {} whose previous request is not known."),
             (self.simulated_requests, "The simulated provider answered {}. Their tokens are estimates."),
             (self.unread_requests, "The body of {} could not be read; the `unread` column says why."),

@@ -86,7 +86,7 @@ def _attributes(row: Row) -> dict[str, str | int | float]:
         "gen_ai.usage.output_tokens": row.output_tokens,
         "gen_ai.usage.reasoning.output_tokens": row.reasoning_tokens,
         "gen_ai.usage.cache_read.input_tokens": row.cache_read_tokens,
-        "gen_ai.usage.cache_creation.input_tokens": write,
+        "gen_ai.usage.cache_write.input_tokens": write,
         "cacheprof.cache_write_short_tokens": write and write - (row.cache_write_1h_tokens or 0),
         **{f"cacheprof.{column}": getattr(row, column) for column in _OWN_COLUMNS},
     }

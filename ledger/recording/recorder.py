@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from classifier.background import BackgroundCalls
 from classifier.cache.analyst import Analyst
 from classifier.cache.blocks import canonical
 from classifier.call import Call, read_call
@@ -38,7 +39,7 @@ class Recorder:
         self._ledger, self._labels, self._payloads = ledger, labels, payloads
         self._tables, self._pricer = config.tables(), Pricer(config.prices)
         self._state_file = state.state_file(ledger)
-        self._sockets = Sockets()
+        self._sockets, self._background = Sockets(), BackgroundCalls()
         self._uncounted: list[Row] = []
         self._session_labels: OrderedDict[str, Labels] = OrderedDict()
         self._open_state()
@@ -95,10 +96,11 @@ class Recorder:
         return None
 
     def _row(self, exchange: Exchange) -> NewRow | None:
-        call = read_call(exchange, self._tables)
+        call = self._polled_call(exchange) if exchange.method == "GET" else read_call(exchange, self._tables)
         if call is None:
             return None
-        analysis = self._analyst.analyse(row_id(exchange.flow_id, exchange.turn), call)
+        self._background.note(call)
+        analysis = self._analyst.analyse(row_id(call.exchange.flow_id, call.exchange.turn), call)
         self._traces.note(analysis.changed)
         row = row_of(call, analysis, self._labels_of(call))
         self._pricer.price(row)
@@ -106,6 +108,12 @@ class Recorder:
             with self.faults.survive("keep a payload"):
                 self._keep_payload(call)
         return row
+
+    def _polled_call(self, poll: Exchange) -> Call | None:
+        """Its row takes the place of the one without usage."""
+        exchange = self._background.answered_by(poll)
+        call = read_call(exchange, self._tables) if exchange else None
+        return call if call and call.reply.usage else None
 
     def _labels_of(self, call: Call) -> Labels:
         """A daemon's connection belongs to no run, so there the agent's own word for its folder decides."""

@@ -43,6 +43,7 @@ def row_of(call: Call, analysis: Analysis, labels: Labels) -> NewRow:
     row.flow_id, row.source, row.rule = exchange.flow_id, exchange.source, call.identity.rule
     row.host, row.requested_model = exchange.host, call.requested_model
     row.status, row.outcome, row.unread = exchange.status, call.outcome, call.unread
+    row.lower_bound = call.outcome in ("aborted", "truncated") if call.reply.usage else None
     row.project, row.git_branch = labels.project, labels.git_branch
     row.tag, row.run_id = labels.tag, labels.run_id
     row.ttfb_ms = exchange.first_byte_at and _milliseconds(exchange.first_byte_at - exchange.started_at)
@@ -145,6 +146,7 @@ def _add_usage(row: Row, usage: Usage, reply: Reply) -> None:
     row.cache_write_12h_tokens = usage.write_12h
     row.output_tokens = usage.output
     row.reasoning_tokens = usage.reasoning
+    row.media_tokens = {name: tokens for name, tokens in reply.media_tokens.items() if tokens} or None
     row.web_searches = reply.web_searches
     row.file_searches = reply.file_searches
     row.price_context = ",".join(f"{key}={value}" for key, value in reply.price_context.items()) or None

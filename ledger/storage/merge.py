@@ -17,9 +17,18 @@ SAME_CALL = (
            OR weak.source = 'har' AND strong.source IN ('proxy', 'capture')
                AND abs(epoch(weak.started_at) - epoch(strong.started_at)) < 5)""",
     """weak.source = 'transcript' AND strong.source <> 'transcript' AND weak.response_id IS NULL
-       AND weak.session_id = strong.session_id AND weak.uncached_tokens = strong.uncached_tokens
-       AND weak.cache_read_tokens = strong.cache_read_tokens AND weak.output_tokens = strong.output_tokens""",
+       AND weak.uncached_tokens = strong.uncached_tokens AND weak.output_tokens = strong.output_tokens
+       AND weak.cache_read_tokens = coalesce(strong.cache_read_tokens, 0)
+       AND coalesce(weak.cache_write_tokens, 0) = coalesce(strong.cache_write_tokens, 0)
+       AND (weak.session_id = strong.session_id
+            OR weak.harness = strong.harness AND abs(epoch(weak.started_at) - epoch(strong.started_at)) < 600)""",
 )
+# A call that an earlier release imported, which set no `lower_bound`, gives way to a new reading of its transcript.
+_IS_REREAD = """old.id = new.id AND old.source = 'transcript' AND old.session_id = new.session_id
+    AND old.lower_bound IS NULL AND new.lower_bound IS NOT NULL"""
+_REREAD = f"""
+    UPDATE incoming new SET tag = coalesce(old.tag, new.tag) FROM requests old WHERE {_IS_REREAD};
+    DELETE FROM requests old USING incoming new WHERE {_IS_REREAD}"""
 # A subagent's transcript does not name its parent, and the parent's may be read before or after it.
 _LINK_SUBAGENTS = """
     UPDATE requests SET parent_request_id = parent.id,
@@ -81,12 +90,19 @@ def merge_incoming(db: DuckDBPyConnection) -> int:
     if is_indirect:
         _drop_weaker(db, "incoming", known)
         _drop_weaker(db, "incoming", "incoming")
+        db.execute(_REREAD)
         db.execute(  # a transcript that was read while a reply or a subagent was under way
             """DELETE FROM requests old USING incoming new WHERE old.id = new.id
                AND old.source = 'transcript' AND (new.output_tokens, length(coalesce(new.started_agents, [])))
                    > (old.output_tokens, length(coalesce(old.started_agents, [])))"""
         )
     if db.execute(overlaps).fetchall():
+        db.execute(  # a background call, whose usage came later
+            """DELETE FROM prompts WHERE request_id IN (SELECT id FROM incoming WHERE uncached_tokens IS NOT NULL)
+                   AND request_id IN (SELECT id FROM requests WHERE uncached_tokens IS NULL);
+               DELETE FROM requests old USING incoming new
+               WHERE old.id = new.id AND old.uncached_tokens IS NULL AND new.uncached_tokens IS NOT NULL"""
+        )
         db.execute(f"DELETE FROM incoming WHERE id IN (SELECT id FROM {known})")
         _drop_weaker(db, "requests", "incoming")
     if not is_live:  # a pruned call may have left its blocks for the calls that build on them

@@ -9,14 +9,20 @@ from msgspec import Struct, field
 from classifier.dialects.anthropic import bill, read_diagnosis
 from classifier.json_values import model_name, name, obj
 from classifier.values import Json, Reply
-from ledger.transfer.transcript_rows import LoggedCall, check_counts
+from ledger.transfer.transcript_rows import LoggedCall, check_counts, project_of
 
 _LONGEST_CALL = 900  # seconds
 _LOADS = {"Skill": "a skill", "ToolSearch": "a tool"}
 
 
+class _Input(Struct):
+    subagent_type: Any = None
+
+
 class _Block(Struct):
+    id: Any = None
     name: Any = None  # of the tool that it calls
+    input: _Input | list[Any] | str | None = None
 
 
 class _Message(Struct):
@@ -35,6 +41,11 @@ class _Attachment(Struct):
 
 class _ToolResult(Struct, rename="camel"):
     agent_id: Any = None
+
+
+class _Progress(Struct, rename="camel"):
+    agent_id: Any = None
+    message: "Line | str | None" = None
 
 
 class Line(Struct, rename="camel"):
@@ -60,6 +71,8 @@ class Line(Struct, rename="camel"):
     git_branch: str | None = None
     message: _Message | None = None
     attachment: _Attachment | None = None
+    data: _Progress | list[Any] | str | None = None
+    parent_tool_use_id: str | None = field(name="parentToolUseID", default=None)
 
     def __post_init__(self) -> None:
         if self.message and self.message.usage:
@@ -93,18 +106,20 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     calls: dict[str, LoggedCall] = {}
     by_line: dict[str | None, LoggedCall] = {}  # the last call at or before each line, along its parents
     threads: dict[str, _Thread] = {}
-    for line in lines:
+    tool_uses: dict[str | None, tuple[LoggedCall, _Block]] = {}
+    for outer in lines:
+        if outer.uuid and (before := by_line.get(outer.parent_uuid)):
+            by_line[outer.uuid] = before
+        line = _subagents_line(outer, tool_uses.get(outer.parent_tool_use_id)) or outer
         if line.timestamp is None:
             continue
         at, key = line.timestamp.timestamp(), (line.agent_id or "sidechain") if line.is_sidechain else ""
         thread = threads.get(key) or threads.setdefault(key, _Thread())
-        if line.uuid and (before := by_line.get(line.parent_uuid)):
-            by_line[line.uuid] = before
         if line.type == "user":
             thread.take_message(line, at, by_line.get(line.uuid))
             parent = by_line.get(line.source_tool_assistant_uuid or line.parent_uuid)
             if parent and isinstance(line.tool_use_result, _ToolResult) and name(line.tool_use_result.agent_id):
-                parent.started_agents.append(line.tool_use_result.agent_id)
+                _note_subagent(parent, line.tool_use_result.agent_id)
         elif line.subtype == "compact_boundary":
             thread.after_compaction = True
         elif line.subtype == "microcompact_boundary":
@@ -117,22 +132,46 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
             else:
                 calls[call.key] = call
                 threads[key] = _Thread(user_prompt_id=thread.user_prompt_id, last_call=call)
-            threads[key].called += _tools_called(line)
+            calls[call.key].is_cut_short = line is not outer
+            for block in _tool_uses(line):
+                threads[key].called.append(block.name)
+                tool_uses[name(block.id)] = calls[call.key], block
             if line.uuid:
                 by_line[line.uuid] = calls[call.key]
     return iter(calls.values())
 
 
-def _tools_called(line: Line) -> list[str]:
+def _subagents_line(line: Line, started_by: tuple[LoggedCall, _Block] | None) -> Line | None:
+    """Some versions copy a subagent's lines into its parent's transcript, as progress."""
+    if not (isinstance(line.data, _Progress) and isinstance(inner := line.data.message, Line)):
+        return None
+    inner.is_sidechain, inner.agent_id = True, name(line.data.agent_id or line.parent_tool_use_id)
+    inner.session_id, inner.cwd, inner.git_branch = line.session_id, line.cwd, line.git_branch
+    if inner.type == "user":
+        inner.source_tool_assistant_uuid = inner.source_tool_assistant_uuid or ""
+    if started_by and inner.agent_id:
+        parent, tool_use = started_by
+        _note_subagent(parent, inner.agent_id)
+        inner.attribution_agent = name(tool_use.input.subagent_type) if isinstance(tool_use.input, _Input) else None
+    return inner
+
+
+def _note_subagent(parent: LoggedCall, agent_id: str) -> None:
+    if agent_id not in parent.started_agents:
+        parent.started_agents.append(agent_id)
+
+
+def _tool_uses(line: Line) -> list[_Block]:
     content = line.message and line.message.content
     blocks = content if isinstance(content, list) else []
-    return [tool for block in blocks if isinstance(block, _Block) and (tool := name(block.name))]
+    return [block for block in blocks if isinstance(block, _Block) and name(block.name)]
 
 
 def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall | None:
     message, kind = line.message, "subagent" if line.is_sidechain else "main"
     if line.attachment and line.attachment.came:
-        message = _Message(model=thread.model, usage=obj(obj(line.attachment.came).get("usage")))
+        model = thread.model or (thread.last_call.reply.model if thread.last_call else None)
+        message = _Message(model=model, usage=obj(obj(line.attachment.came).get("usage")))
         kind, thread_key = "compaction" if line.attachment.source == "compact" else "unknown", line.uuid or ""
     elif line.type != "assistant":
         return None
@@ -161,6 +200,6 @@ def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall
         loaded=next((_LOADS[tool] for tool in thread.called if tool in _LOADS), None),
         version=name(line.version),
         effort=name(line.effort),
-        project=name((line.cwd or "").replace("\\", "/").rpartition("/")[2]),
+        project=project_of(line.cwd),
         git_branch=name(line.git_branch),
     )

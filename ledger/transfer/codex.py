@@ -7,8 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from classifier.json_values import count, name, obj, text
-from classifier.values import Charge, Json, Reply, Usage
-from ledger.transfer.transcript_rows import LoggedCall, check_counts
+from classifier.values import Json, Usage
+from ledger.transfer.transcript_rows import LoggedCall, check_counts, project_of, reply_of
+
+_TIERS = {"fast": "priority", "priority": "priority", "flex": "flex"}
 
 
 class _Payload(Struct):
@@ -22,6 +24,9 @@ class _Payload(Struct):
     model: Any = None
     effort: Any = None
     cli_version: Any = None
+    model_provider: Any = None
+    service_tier: Any = None
+    thread_settings: Any = None
     role: Any = None
     name: Any = None
     turn_id: Any = None
@@ -41,8 +46,16 @@ class Line(Struct):
 
 
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
+    """A compaction can come before the first line that names a model, and then takes the next call's."""
+    calls, model = list(_calls(lines)), None
+    for call in reversed(calls):
+        model = call.reply.model = call.reply.model or model
+    return iter(calls)
+
+
+def _calls(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     meta, origin, model, totals, prompt_id = None, "", None, None, None
-    effort = version = None
+    effort = version = tier = None
     has_record = after_compaction = after_rewind = False
     called: list[str] = []  # by the reply that is being logged
     answered: list[str] = []  # by the one before it, unless the user has spoken since
@@ -54,7 +67,9 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
             version = name(payload.cli_version)
         elif line.type == "turn_context":
             model, prompt_id = name(payload.model) or model, name(payload.root_turn_id or payload.turn_id)
-            effort = name(payload.effort)
+            effort, tier = name(payload.effort), name(payload.service_tier) or tier
+        elif applied := obj(payload.thread_settings):
+            model, tier = name(applied.get("model")) or model, name(applied.get("service_tier"))
         elif payload.type == "thread_rolled_back":
             after_rewind = True
         elif line.type == "compacted":
@@ -71,6 +86,9 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
         if found and (usage := _usage(found[1])).prompt:
             at, about = line.timestamp.timestamp(), meta or _Payload()
             is_subagent = "subagent" in obj(about.source)
+            reply = reply_of(usage, payload.model or model, found[0])
+            if tier in _TIERS:
+                reply.price_context["service_tier"] = _TIERS[tier]
             yield LoggedCall(
                 key=found[0] or f"{origin}/{totals}/{usage}",
                 harness="codex",
@@ -79,7 +97,8 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
                 thread="",
                 started_at=at,
                 ended_at=at,
-                reply=Reply(id=found[0], model=name(payload.model) or model, charges=[Charge(usage)], opening=usage),
+                reply=reply,
+                seller=name(about.model_provider),
                 user_prompt_id=prompt_id,
                 agent_id=name(about.id) if is_subagent else None,
                 after_compaction=after_compaction,
@@ -87,7 +106,7 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
                 after_tools=tuple(answered),
                 version=version,
                 effort=effort,
-                project=name(text(about.cwd).replace("\\", "/").rpartition("/")[2]),
+                project=project_of(about.cwd),
                 git_branch=name(obj(about.git).get("branch")),
             )
             after_compaction = after_rewind = False

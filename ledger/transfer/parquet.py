@@ -21,7 +21,11 @@ def export(calls: Calls, folder: Path, label: str) -> int:
     make_private(folder)
     if earlier := [literal_path(path) for path in folder.glob("day=*/*.parquet")]:
         exported = f"read_parquet([{', '.join(map(quote, earlier))}], union_by_name = true)"
-        twins = (f"SELECT strong.id FROM requests strong JOIN {exported} weak ON {same}" for same in merge.SAME_CALL)
+        twins = (
+            f"SELECT {ours}.id FROM requests {ours} JOIN {exported} {theirs} ON {same}"
+            for ours, theirs in (("strong", "weak"), ("weak", "strong"))
+            for same in merge.SAME_CALL
+        )
         calls = calls.where(f"id NOT IN (SELECT id FROM {exported} UNION ALL {' UNION ALL '.join(twins)})")
     name = re.sub(r"\W", "_", label)[:40]
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:  # DuckDB would let others read its files

@@ -12,9 +12,10 @@ from classifier.cache.analyst import Analyst
 from classifier.cache.lineage import Link
 from classifier.cache.logged import Log
 from classifier.cache.trace import Place, Since, Trace
-from classifier.json_values import count, obj
-from classifier.tables import Tables, provider_name
-from classifier.values import TTL_SECONDS, Reply
+from classifier.json_values import count, model_name, name, obj, text
+from classifier.sellers import logged_seller
+from classifier.tables import Tables
+from classifier.values import TTL_SECONDS, Charge, Reply, Usage
 from ledger.prices import Pricer
 from ledger.recording.rows import new_row
 from ledger.row import Row, row_id
@@ -29,6 +30,8 @@ class LoggedCall(Struct, kw_only=True):
     started_at: float
     ended_at: float
     reply: Reply
+    seller: str | None = None  # as the log names it
+    is_cut_short: bool = False  # its output was logged before it ended
     agent_type: str | None = None
     user_prompt_id: str | None = None
     agent_id: str | None = None
@@ -55,6 +58,14 @@ def decoded[T](lines: Iterable[bytes], shape: type[T], on_bad: Callable[[int], N
             except (ValueError, RecursionError):
                 if line.strip():
                     on_bad(number)
+
+
+def reply_of(usage: Usage, model: Any, response_id: Any = None) -> Reply:
+    return Reply(id=name(response_id), model=model_name(model), charges=[Charge(usage)], opening=usage)
+
+
+def project_of(folder: Any) -> str | None:
+    return name(text(folder).replace("\\", "/").rpartition("/")[2])
 
 
 def check_counts(usage: Any) -> None:
@@ -91,6 +102,7 @@ def rows_of(calls: Iterable[LoggedCall], tables: Tables, pricer: Pricer, tag: st
         row = new_row(analyst.explain(trace, link, call.reply.diagnosis, thread.log_before(call)), call.reply)
         row.source, row.rule, row.outcome = "transcript", "transcript", "ok"
         row.project, row.git_branch, row.tag = call.project, call.git_branch, tag
+        row.lower_bound = call.is_cut_short
         row.started_agents = call.started_agents or None
         pricer.price(row)
         if call.kind != "compaction":
@@ -101,13 +113,13 @@ def rows_of(calls: Iterable[LoggedCall], tables: Tables, pricer: Pricer, tag: st
 def _trace_of(call: LoggedCall, previous: Trace | None, tables: Tables) -> Trace:
     usage, model, call_id = call.reply.opening, call.reply.model, row_id(call.harness, call.key)
     ttl = previous.ttl_seconds if previous else tables.cache_rules(model).ttl_seconds
-    if usage and usage.write and call.harness == "claude-code":
+    if usage and usage.write and tables.cache_rules(model).takes_ttl:
         ttl = TTL_SECONDS["1h" if 2 * usage.write_1h > usage.write else "5m"]
     return Trace(
         id=call_id,
         harness=call.harness,
         kind=call.kind,
-        provider=provider_name("", "", model),
+        provider=logged_seller(call.seller, model),
         model=model,
         session_id=call.session,
         conversation_id=previous.conversation_id if previous else call_id,

@@ -1,6 +1,7 @@
 """Reads the transcripts that agents keep."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import batched, chain, islice
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -11,14 +12,17 @@ from ledger.config import Config
 from ledger.errors import UserError
 from ledger.prices import Pricer
 from ledger.storage.inbox import Inbox
-from ledger.transfer import claude_code, codex
-from ledger.transfer.transcript_rows import decoded, rows_of
+from ledger.transfer import claude_code, codex, gemini_cli, opencode, pi
+from ledger.transfer.transcript_rows import LoggedCall, decoded, project_of, rows_of
 
 MAX_LINE_BYTES = 256 * 2**20
+_SQLITE = b"SQLite format 3\0"
 
 
-class _AnyLine(msgspec.Struct):
+class _AnyLine(msgspec.Struct, rename="camel"):
+    type: object = None
     payload: object = None  # only Codex's lines have one
+    project_hash: object = None  # and only Gemini CLI's header
 
 
 class Read(NamedTuple):
@@ -31,18 +35,38 @@ class TranscriptReader:
         self._tag = tag
         self._inbox, self._tables, self._pricer = Inbox(ledger), config.tables(), Pricer(config.prices)
 
-    def read(self, file: IO[bytes]) -> Read:
+    def read(self, path: Path, file: IO[bytes]) -> Read:
         bad: list[int] = []
-        lines: Iterator[bytes] = iter(lambda: file.readline(MAX_LINE_BYTES), b"")
-        opening = list(islice(lines, 3))
-        if any(line.payload for line in decoded(opening, _AnyLine, lambda number: None)):
-            calls = codex.read(decoded(chain(opening, lines), codex.Line, bad.append))
-        else:
-            calls = claude_code.read(decoded(chain(opening, lines), claude_code.Line, bad.append))
         found = 0
-        for rows in batched(rows_of(calls, self._tables, self._pricer, self._tag), 2000):
+        for rows in batched(rows_of(_calls_in(path, file, bad.append), self._tables, self._pricer, self._tag), 2000):
             self._inbox.append(msgspec.json.Encoder().encode_lines(rows))
             found += len(rows)
-        if not found and opening and bad[: len(opening)] == list(range(1, len(opening) + 1)):
-            raise UserError("not a capture, HAR file, export, ledger or UTF-8 transcript")
         return Read(found, tuple(bad))
+
+
+def _calls_in(path: Path, file: IO[bytes], on_bad: Callable[[int], None]) -> Iterator[LoggedCall]:
+    lines: Iterator[bytes] = iter(lambda: file.readline(MAX_LINE_BYTES), b"")
+    opening = list(islice(lines, 3))
+    if opening and opening[0].startswith(_SQLITE):
+        return opencode.read_database(path, on_bad)
+    if path.match("storage/session/*/*.json"):
+        return opencode.read_stored_session(path, on_bad)
+    if path.suffix == ".json" and b'"projectHash"' in b"".join(opening):  # one document
+        opening, lines = [b"".join(chain(opening, lines))], iter([])
+    shapes, lines = list(decoded(opening, _AnyLine, lambda number: None)), chain(opening, lines)
+    if not shapes and any(map(bytes.strip, opening)):
+        raise UserError("not a capture, HAR file, export, ledger or UTF-8 transcript")
+    if any(line.payload for line in shapes):
+        return codex.read(decoded(lines, codex.Line, on_bad))
+    if any(line.project_hash for line in shapes):
+        return gemini_cli.read(decoded(lines, gemini_cli.Line, on_bad), _gemini_project(path))
+    if any(line.type == "session" for line in shapes):
+        return pi.read(decoded(lines, pi.Line, on_bad))
+    return claude_code.read(decoded(lines, claude_code.Line, on_bad))
+
+
+def _gemini_project(path: Path) -> str | None:
+    for folder in path.parents[:3]:
+        with suppress(OSError, ValueError):
+            return project_of((folder / ".project_root").read_text().strip())
+    return None

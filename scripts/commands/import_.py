@@ -31,10 +31,10 @@ def command(
 ) -> None:
     """Read transcripts, captures, HAR files, exports or other ledgers.
 
-    With no path, it finds the transcripts of Claude Code and Codex.
+    With no path, it finds the logs of Claude Code, Codex, OpenCode, Pi and Gemini CLI.
     """
-    usual = sources.usual_folders()
-    files = [path for path in sources.expand(paths or [it for it in usual if it.is_dir()]) if path != ledger]
+    usual = sources.usual_places()
+    files = [path for path in sources.expand(paths or [it for it in usual if it.exists()]) if path != ledger]
     if not files:
         raise UserError(f"Found nothing to import in {', '.join(map(str, paths or usual))}.")
     signatures = {path: sources.signature(path) for path in files}
@@ -87,7 +87,7 @@ def _tell(outcomes: "list[Outcome]", added: int, unchanged: int) -> None:
             click.echo(safe(f"{it.path}: {skipped}"), err=True)
     parts = [f"Added {plural(added, 'call')} from {plural(len(outcomes), 'file')}"]
     if (repeated := sum(it.read.calls for it in outcomes) - added) > 0:
-        parts.append(f"{repeated:,} already known")
+        parts.append(f"{repeated:,} more were repeats, of calls in the ledger or in a resumed or forked session")
     if unchanged:
         parts.append(f"{plural(unchanged, 'file')} unchanged")
     click.echo(f"{'; '.join(parts)}.")

@@ -11,6 +11,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, cast
 
+from classifier.compression import zstd
 from classifier.values import Labels
 from ledger.config import load_config
 from ledger.errors import UserError
@@ -23,7 +24,7 @@ from scripts.importing.sources import Format, format_of, open_source
 
 _PARALLEL_BYTES = 32 * 2**20  # below this, starting more processes costs more than it saves
 _CALLS_BETWEEN_SAVES = 1000
-_DAMAGED = (UserError, OSError, EOFError, lzma.LZMAError, zlib.error)
+_DAMAGED = (UserError, OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)
 
 
 class Outcome(NamedTuple):
@@ -74,7 +75,7 @@ def _reader(ledger: Path, config: str | None, tag: str | None) -> TranscriptRead
 def _transcript(ledger: Path, config: str | None, tag: str | None, path: Path) -> Outcome:
     try:
         with open_source(path) as file:
-            return Outcome(path, _reader(ledger, config, tag).read(file))
+            return Outcome(path, _reader(ledger, config, tag).read(path, file))
     except _DAMAGED as error:
         return Outcome(path, error=str(error))
 

@@ -14,18 +14,30 @@ from ledger.errors import UserError
 
 type Format = Literal["capture", "har", "transcript", "parquet", "ledger"]
 
-_IN_FOLDERS = re.compile(r"\.(jsonl|jsonl\.record|mitm|flows?|har)(\.gz|\.xz)?$|\.(parquet|duckdb)$", re.IGNORECASE)
+_READERS = 2
+_COMPRESSED = r"(\.gz|\.xz|\.zst)?$"
+_IN_FOLDERS = re.compile(
+    rf"\.(jsonl|jsonl\.record|mitm|flows?|har){_COMPRESSED}|\.(parquet|duckdb)$"
+    r"|/opencode[^/]*\.db$|/storage/session/[^/]+/[^/]+\.json$|/session-[^/]+\.json$",
+    re.IGNORECASE,
+)
 _SIGNATURES: dict[bytes, Format] = {rb"PAR1": "parquet", rb".{8}DUCK": "ledger", rb"\d+:\d+:": "capture"}
 
 
-def usual_folders() -> list[Path]:
-    home = Path.home()
-    claude = os.environ.get("CLAUDE_CONFIG_DIR", f"{home / '.claude'},{home / '.config/claude'}").split(",")
-    codex_home = Path(os.environ.get("CODEX_HOME", home / ".codex"))
+def usual_places() -> list[Path]:
+    """Where the agents keep their logs, whether or not they are there."""
+    home, variable = Path.home(), os.environ.get
+    claude = variable("CLAUDE_CONFIG_DIR", f"{home / '.claude'},{home / '.config/claude'}").split(",")
+    codex = Path(variable("CODEX_HOME") or home / ".codex")
+    opencode = Path(variable("XDG_DATA_HOME") or home / ".local/share", "opencode")
     return [
         *(Path(it, "projects") for it in claude),
-        codex_home / "sessions",
-        codex_home / "archived_sessions",
+        codex / "sessions",
+        codex / "archived_sessions",
+        Path(variable("PI_CODING_AGENT_DIR") or home / ".pi/agent", "sessions"),
+        *Path(variable("GEMINI_CLI_HOME") or home, ".gemini/tmp").glob("*/chats"),
+        *opencode.glob("opencode*.db"),
+        opencode / "storage/session",
     ]
 
 
@@ -45,15 +57,24 @@ def expand(names: Sequence[str | Path]) -> list[Path]:
 def _inside(folder: Path) -> Iterator[Path]:
     for parent, children, files in folder.walk():
         children[:] = [name for name in children if not name.endswith(".state")]  # a ledger's own
-        yield from (path for name in files if _IN_FOLDERS.search(name) and (path := parent / name).is_file())
+        yield from (
+            path for name in files if _IN_FOLDERS.search(f"{parent}/{name}") and (path := parent / name).is_file()
+        )
 
 
 def signature(path: Path) -> str:
-    status = path.stat()
-    return blake2b(f"{path.as_uri()} {status.st_size} {status.st_mtime_ns}".encode(), digest_size=12).hexdigest()
+    """It includes `_READERS`, so that an upgrade reads again what it can now read better."""
+    log = Path(f"{path}-wal")  # a database's newest rows may be only here
+    files = [path, log] if path.suffix == ".db" and log.exists() else [path]
+    versions = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
+    return blake2b(f"{_READERS} {path.as_uri()} {versions}".encode(), digest_size=12).hexdigest()
 
 
 def open_source(path: Path) -> IO[bytes]:
+    if path.suffix == ".zst":
+        from classifier.compression import zstd  # an import with nothing new needs none of it
+
+        return cast(IO[bytes], zstd.open(path))
     if path.suffix == ".xz":
         return cast(IO[bytes], lzma.open(path))
     return cast(IO[bytes], gzip.open(path)) if path.suffix == ".gz" else path.open("rb", buffering=2**20)
@@ -65,5 +86,5 @@ def format_of(path: Path) -> Format:
     for pattern, kind in _SIGNATURES.items():
         if re.match(pattern, opening, re.DOTALL):
             return kind
-    is_har = re.search(r"\.har(\.gz|\.xz)?$", path.name.lower()) or re.match(rb'[^{]{0,8}\{\s*"log"', opening)
+    is_har = re.search(rf"\.har{_COMPRESSED}", path.name.lower()) or re.match(rb'[^{]{0,8}\{\s*"log"', opening)
     return "har" if is_har else "transcript"

@@ -41,6 +41,7 @@ class Agent(NamedTuple):
     trusts_with: tuple[str, ...] = ()  # the arguments with which it trusts any folder
     session_file: tuple[str, str] | None = None  # the file that names a process's session, and its key
     editor_setting: str | None = None  # a program through which its VS Code extension starts it
+    finds_ollama: bool = True  # without being given a base URL
     daemon: Daemon | None = None
 
     def home_in(self, environment: Mapping[str, str]) -> Path:
@@ -73,6 +74,7 @@ _ROWS = (
         trusted_folders=(".claude.json", ("projects", "{folder}", "hasTrustDialogAccepted")),
         trusts_with=("-p", "--print"),
         session_file=("sessions/{pid}.json", "sessionId"),
+        finds_ollama=False,
         editor_setting="claudeCode.claudeProcessWrapper",
         daemon=Daemon(
             r"claude\S* daemon run\b",
@@ -123,6 +125,7 @@ _ROWS = (
         "gemini",
         "gemini-cli",
         home_variable="GEMINI_CLI_HOME",
+        finds_ollama=False,
         settings=(SettingsFile("{home}/.gemini/.env", _DOTENV), SettingsFile("{project}/.gemini/.env", _DOTENV)),
     ),
     Agent(

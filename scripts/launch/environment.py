@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -21,7 +22,9 @@ _BASE_URL = re.compile(
     r"ANTHROPIC_((BEDROCK|BEDROCK_MANTLE|VERTEX|FOUNDRY|AWS)_)?(BASE_URL|API_BASE|HOST)"
     r"|(OPENAI|OPENROUTER|GEMINI|DEEPSEEK|XAI|AZURE_OPENAI)_(API_)?(BASE_URL|BASE|ENDPOINT|HOST)"
     r"|GOOGLE_(GEMINI|VERTEX)_BASE_URL|AZURE_(AI_)?API_BASE|AWS_ENDPOINT_URL_BEDROCK_RUNTIME|CODE_ASSIST_ENDPOINT"
+    r"|(OLLAMA|LM_?STUDIO|LLAMA_?CPP|CODEX_OSS)_(API_)?(BASE_URL|BASE)"
 )
+_OLLAMA_PORT = 11434
 _THIS_MACHINE = (*LOOPBACK, "0.0.0.0")
 
 
@@ -63,6 +66,16 @@ def gateways(variables: Mapping[str, str], base_urls: Iterable[str]) -> list[Gat
         with suppress(ValueError):
             found.add(Gateway.parse(url))
     return sorted(found)
+
+
+def ollama_urls(variables: Mapping[str, str]) -> list[str]:
+    """Agents find it with no setting, so it counts as a gateway whenever it is running here or is named."""
+    if named := variables.get("OLLAMA_HOST"):
+        url = named if "://" in named else f"http://{named}" + ("" if ":" in named else f":{_OLLAMA_PORT}")
+        return [url.replace("0.0.0.0", host) for host in LOOPBACK[:2]]
+    with socket.socket() as probe:
+        is_running = probe.connect_ex(("127.0.0.1", _OLLAMA_PORT)) == 0
+    return [f"http://{host}:{_OLLAMA_PORT}" for host in LOOPBACK[:2]] if is_running else []
 
 
 def proxy_variables(url: str, routes: Routes, named: Sequence[Gateway], welcome: Welcome) -> dict[str, str]:

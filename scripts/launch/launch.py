@@ -51,7 +51,8 @@ class Launch:
             if name in NETWORK_VARIABLES:
                 raise CannotRecord(f"{path} sets {name}, and this folder is not known to be trusted.")
         self._routes = self._users_routes()
-        self._gateways = environment.gateways(self._variables, self._settings.base_urls)
+        local = environment.ollama_urls(self._variables) if agent is None or agent.finds_ollama else []
+        self._gateways = environment.gateways(self._variables, [*self._settings.base_urls, *local])
         self._trust = Trust(self._own, self._settings.variables)
         urls = [gateway.url for gateway in self._gateways]
         self.proxy = ProxyClient(ProxySettings(recording, self._routes, urls, self._trust.for_proxy()), self._own)

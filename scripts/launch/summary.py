@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 from rich.console import RenderableType
 
+from classifier.sellers import may_serve_models
 from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.queries import totals
@@ -39,6 +40,8 @@ def _summary(ledger: Path, run_id: str, agent: Agent | None, farewell: Farewell)
         more = "cacheprof misses" if summary.misses else "cacheprof report"
         yield from ("", *headline(summary))
         yield from (text(note, "dim") for note in (*summary.caveats(), f"More: {more}"))
+        for host in filter(may_serve_models, farewell.tunnelled):
+            yield text(f"{host} was tunnelled unread. If it serves a model, add --host {host}", "yellow")
     elif not farewell.want_certificates:
         yield from _why_nothing(agent, farewell.tunnelled)
 

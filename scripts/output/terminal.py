@@ -22,7 +22,7 @@ _NARROWEST_LABEL = 8
 _FIRST_STEPS = """\
   cacheprof run -- claude   profile an agent
   cacheprof on              record your agents from now on
-  cacheprof import          read your Claude Code and Codex history
+  cacheprof import          read your agents' history
   cacheprof demo            see what a report looks like"""
 
 

@@ -12,7 +12,8 @@ from msgspec.structs import asdict
 
 from addons import flows
 from classifier.dialects import find_endpoint
-from classifier.tables import matches_host, provider_at
+from classifier.sellers import provider_at
+from classifier.tables import matches_host
 from classifier.values import Labels
 from scripts.always_on.edits import is_always_on
 from scripts.launch.agents import AGENTS

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mitmproxy import ctx
 
 from addons import flows
-from classifier.tables import providers
+from classifier.sellers import providers
 from scripts.proxy.inspector import Inspector, Unread
 from scripts.proxy.relay import Link
 from scripts.proxy.settings import ProxySettings

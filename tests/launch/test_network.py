@@ -8,7 +8,7 @@ import pytest
 
 from scripts.launch.agent_settings import AgentSettings
 from scripts.launch.agents import AGENTS, agent_in
-from scripts.launch.environment import gateways, hides
+from scripts.launch.environment import gateways, hides, ollama_urls
 from scripts.launch.trust import Trust
 from scripts.proxy.routes import Routes, Upstream
 
@@ -109,3 +109,8 @@ def test_a_ca_that_a_folder_or_pip_names_stays_trusted(tmp_path, named_by):
     (tmp_path / "pip.conf").write_text(f"[global]\r\ncert = {tmp_path}/1a2b3c4d.0\r\n")
     own = {"PIP_CONFIG_FILE": f"{tmp_path}/pip.conf"} if named_by == "pip.conf" else {named_by: str(tmp_path)}
     assert "the company's CA" in Path(Trust(own).for_agent("ours")["REQUESTS_CA_BUNDLE"]).read_text()
+
+
+@pytest.mark.parametrize("named", ["0.0.0.0", "127.0.0.1:11434", "http://127.0.0.1:11434"])
+def test_ollama_is_a_gateway_however_its_host_is_spelled(named):
+    assert "http://127.0.0.1:11434" in [it.url for it in gateways({}, ollama_urls({"OLLAMA_HOST": named}))]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tarfile
 
 import pytest
 
@@ -12,7 +13,7 @@ CORPUS = ROOT.parent / "shared" / "corpus"
 pytestmark = pytest.mark.skipif(not CORPUS.exists(), reason="no labelled corpus beside the checkout")
 
 
-@pytest.mark.parametrize("folder", ["agents", "providers", "misses"])
+@pytest.mark.parametrize("folder", ["agents", "providers", "misses", "field"])
 def test_every_label_holds(folder):
     result = subprocess.run(
         [sys.executable, CORPUS / "score", CORPUS / folder], cwd=ROOT, capture_output=True, text=True
@@ -31,3 +32,13 @@ def test_real_write_then_read_sequences_raise_no_false_cause(ledger):
     # The small losses: a tool choice again, and markers that are absent or short of the history.
     small = query(ledger, "SELECT miss_cause, count(*) FROM misses WHERE lost_tokens BETWEEN 1 AND 2000 GROUP BY 1")
     assert dict(small) == {"params_changed": 1, "breakpoint_stuck": 1, "breakpoints_missing": 3}
+
+
+def test_claude_codes_cache_reads_in_the_real_history_equal_ccusages(ledger, tmp_path):
+    with tarfile.open(CORPUS / "history.tar.xz") as archive:
+        archive.extractall(tmp_path / "history", filter="data")
+    cli("import", tmp_path / "history", "--ledger", ledger)
+    reads = "SELECT sum(cache_read_tokens) FROM requests WHERE harness = 'claude-code'"
+    assert query(ledger, reads) == [(1_686_478_164,)]
+    unplaced = "SELECT sum(wasted_usd) FILTER (miss_cause = 'unexplained' AND miss_sort IS NULL) / sum(wasted_usd)"
+    assert query(ledger, f"{unplaced} FROM misses")[0][0] < 0.05

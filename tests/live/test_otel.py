@@ -33,7 +33,7 @@ def test_a_call_is_one_span_but_only_once_switched_on(ledger, tmp_path, monkeypa
         "gen_ai.provider.name": "anthropic",
         "gen_ai.usage.input_tokens": 793,
         "gen_ai.usage.cache_read.input_tokens": 700,
-        "gen_ai.usage.cache_creation.input_tokens": 90,
+        "gen_ai.usage.cache_write.input_tokens": 90,
         "cacheprof.cache_write_1h_tokens": 60,
         "cacheprof.cache_write_short_tokens": 30,
         "cacheprof.kind": "main",

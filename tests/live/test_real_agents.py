@@ -71,10 +71,11 @@ def test_other_agents_run_a_tool_loop(ledger, tmp_path, install_environment, har
         (True,)
     ]
     if harness == "codex":
-        live = query(ledger, TOTAL)
         assert query(ledger, "SELECT count(DISTINCT flow_id) FROM requests") == [(1,)]  # one WebSocket
-        cli("import", "--ledger", ledger)
-        assert query(ledger, TOTAL) == live
+    live, turns = query(ledger, TOTAL), query(ledger, f"{TOTAL} WHERE kind = 'main'")  # no log has the side calls
+    for target, expected in ((ledger, live), (tmp_path / "logs.duckdb", turns)):
+        cli("import", "--ledger", target)
+        assert query(target, TOTAL) == expected
 
 
 @pytest.mark.agents

@@ -1,15 +1,19 @@
-"""List prices. This is the one module that knows genai-prices, whose snapshot and types are not a stable interface."""
+"""Sellers and list prices. Only this module knows genai-prices, whose snapshot is not a stable interface."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 from msgspec import Struct
 
 ANY_LENGTH = -1
+MEDIA = ("input_audio", "cache_audio_read", "output_audio", "output_image")  # tokens that have rates of their own
+
+_ONE_HOST = re.compile(r"https://((?:[\w-]+\\\.)+\w+)(?:\(\?:/\|\$\))?")
 
 
 class Prices(Struct, frozen=True):
@@ -23,6 +27,22 @@ class Prices(Struct, frozen=True):
     write_1h: float | None
     web_search: float = 0.0
     file_search: float = 0.0
+    media: dict[str, float] = {}
+
+
+def sellers_by_host() -> dict[str, str]:
+    """Those whose whole API is one host."""
+    matches = ((_ONE_HOST.fullmatch(it.api_pattern), it.id) for it in reversed(get_snapshot().providers))
+    return {match[1].replace("\\", ""): seller for match, seller in matches if match}
+
+
+def seller_at(url: str) -> str | None:
+    return next((it.id for it in get_snapshot().providers if re.match(it.api_pattern, url)), None)
+
+
+@cache
+def has_list(seller: str) -> bool:
+    return any(it.id == seller for it in get_snapshot().providers)
 
 
 def listed_prices(price_list: str | None, model: str, when: datetime, modifiers: Mapping[str, str]) -> list[Prices]:
@@ -45,7 +65,8 @@ def listed_prices(price_list: str | None, model: str, when: datetime, modifiers:
     tiers = []
     for start in sorted({ANY_LENGTH, *starts}, reverse=True):
         base, output, read, write, write_1h = (_at(price, start) for price in per_token)
-        tiers.append(Prices(start, base, output, read, write, write_1h, web, file))
+        media = {name: rate for name in MEDIA if (rate := _at(getattr(prices, f"{name}_mtok"), start)) is not None}
+        tiers.append(Prices(start, base, output, read, write, write_1h, web, file, media))
     return tiers
 
 

@@ -1,0 +1,5 @@
+ALTER TABLE requests ADD COLUMN media_tokens MAP(VARCHAR, BIGINT);
+ALTER TABLE requests ADD COLUMN lower_bound BOOLEAN;
+
+CREATE OR REPLACE VIEW misses AS
+SELECT * FROM requests WHERE miss_cause IS NOT NULL;
