@@ -104,7 +104,7 @@ def _listings(provider: str, model: str) -> Iterator[_Listing]:
     bare = model.rpartition("/")[2]
     if not has_list(own):
         maker = sellers.provider_called(sellers.maker_of(model))
-        yield _Listing(maker and (maker.price_list or maker.name), bare if maker else model, is_borrowed=True)
+        yield _Listing((maker.price_list or maker.name) if maker else None, bare if maker else model, is_borrowed=True)
         yield _Listing("openrouter", model if "/" in model else f"{provider}/{model}", is_borrowed=True)
         return
     yield _Listing(own, model)

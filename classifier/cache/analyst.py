@@ -179,7 +179,7 @@ class Analyst:
 def _note_writes_of_fix(before: Trace, trace: Trace, miss: Miss) -> None:
     read = (trace.usage and trace.usage.read) or 0
     reusable = read + miss.lost_tokens - miss.new_tokens
-    trace.since.cached_if_fixed = min(already_written(before), reusable) + miss.fix_write_tokens
+    trace.since.cached_if_fixed = min(already_written(before), reusable) + max(0, miss.fix_write_tokens)
 
 
 def _renews_entry(pair: Pair, miss: Miss | None) -> bool:

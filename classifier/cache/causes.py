@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import groupby
 
 from msgspec import Struct
 
 from classifier.cache.blocks import Fingerprinter
 from classifier.cache.changes import SECTIONS, Change, Divergence, diverge, first_change
 from classifier.cache.lineage import Link
+from classifier.cache.prediction import lookback_distance
 from classifier.cache.trace import Trace
 from classifier.tables import CacheRules
 from classifier.values import Section
@@ -177,7 +177,7 @@ def _stuck_marker(pair: Pair) -> Iterator[Cause]:
         return
     lagging = min(after, before, key=lambda trace: trace.cached_blocks)
     reached = after.tokens_in(after.blocks[: lagging.cached_blocks])
-    if pair.shared_tokens - reached >= ROUNDING_TOKENS:
+    if pair.shared_tokens - reached >= (ROUNDING_TOKENS if after.turns else pair.rules.minimum_tokens):
         path = max(lagging.markers, key=lambda marker: marker.index).path
         whose = "the last marker" if lagging is after else "the previous request's last marker"
         yield Cause("breakpoint_stuck", f"{whose} stays at {path}, short of the history", path, readable=reached)
@@ -189,10 +189,7 @@ def _lookback(pair: Pair) -> Iterator[Cause]:
     if not limit or not ahead or not before.markers:
         return
     nearest = min(ahead, key=lambda marker: marker.index)
-    types = [block.type for block in after.blocks[before.cached_blocks : nearest.index + 1]]
-    # The Claude API counts a run of tool calls, or of their results, as one position. Clouds may not.
-    grouped = ("tool_use", "tool_result") if after.provider == "anthropic" else ()
-    distance = sum(1 if kind in grouped else len(list(run)) for kind, run in groupby(types))
+    distance = lookback_distance(after, before.cached_blocks, nearest.index + 1)
     if distance >= limit:
         detail = f"the cached entry is {distance} blocks behind {nearest.path}, and a marker sees {limit}"
         yield Cause("lookback_overflow", detail, nearest.path, readable=pair.shared_tokens)

@@ -7,6 +7,7 @@ from classifier.cache.causes import CAUSES, ROUNDING_TOKENS, SUSPECTS, Cause, Pa
 from classifier.cache.logged import Log, logged_cause, place_of_miss
 from classifier.cache.prediction import AUTOMATIC_STEP
 from classifier.cache.trace import Trace
+from classifier.values import TTL_SECONDS
 from classifier.vocabulary import EXPECTED, NOT_VERIFIED, is_large_loss
 
 # A late change explains a loss only if at least this share of the lost tokens comes after it.
@@ -37,8 +38,8 @@ class Miss(Struct, frozen=True):
     cause: Cause
     lost_tokens: int
     also: tuple[str, ...] = ()
-    new_tokens: int = 0  # of the lost ones, where the history shrank: no fix could have let it read these
-    fix_write_tokens: int = 0  # that went uncached, and that the fixed program would pay to write
+    new_tokens: int = 0  # of the lost ones, those that no fix could have let it read
+    fix_write_tokens: int = 0  # how many more the fixed program would write, or if negative how many fewer
 
     def is_only(self, *causes: str) -> bool:
         return {self.cause.name, *self.also} <= set(causes)
@@ -66,6 +67,8 @@ def diagnose(pair: Pair, provider_reason: str | None = None, log: Log | None = N
     else:
         return None
     others = dict.fromkeys(cause.name for cause in causes if cause.name != causes[0].name)
+    if causes[0].name == "breakpoints_missing" and pair.idle > TTL_SECONDS["1h"]:
+        new, lost = new + lost, 0  # no marker lasts that long
     # A marker that falls short of the old history is missing from the new part too.
     to_cache = after.usage.prompt if after.usage.cached < reusable - ROUNDING_TOKENS else reusable
     return Miss(causes[0], lost + new, tuple(others), new, writes_of_fix(before, after, to_cache, lost))

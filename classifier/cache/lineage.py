@@ -165,8 +165,11 @@ def _is_related(earlier: Trace, trace: Trace, mine: set[int], shared: int, exten
     same_thread = earlier.thread == trace.thread
     known_thread = same_thread and trace.thread is not None
     if trace.turns == 0:  # a repeat or a growing single message; otherwise a new conversation
-        if (earlier.model, earlier.dialect) != (trace.model, trace.dialect) and not trace.is_agent:
-            return False  # a program that puts one question to several models or APIs
+        is_same_question = (earlier.model, earlier.dialect) == (trace.model, trace.dialect) and _same_head(
+            earlier, trace
+        )
+        if not (is_same_question or trace.is_agent):
+            return False  # a program that puts one message to several models or prompts
         return (
             extends
             and same_thread

@@ -1,6 +1,7 @@
 """What a cache that obeys its documentation would do with a request, from the requests alone."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -40,8 +41,18 @@ def readable_blocks(earlier: Trace, trace: Trace, rules: CacheRules) -> int:
         return common_prefix(earlier.digests, trace.digests)
     reach = rules.lookback or len(trace.blocks)
     marked = [marker.index + 1 for marker in trace.markers]
-    in_reach = (end for end in _entries_within(earlier, trace) if any(0 <= it - end < reach for it in marked))
-    return max(in_reach, default=0)
+    for end in reversed(_entries_within(earlier, trace)):
+        nearest = min((it for it in marked if it >= end), default=None)
+        if nearest is not None and lookback_distance(trace, end, nearest) < reach:
+            return end
+    return 0
+
+
+def lookback_distance(trace: Trace, start: int, end: int) -> int:
+    """The Claude API counts a run of tool calls, or of their results, as one position. Clouds may not."""
+    grouped = ("tool_use", "tool_result") if trace.provider == "anthropic" else ()
+    runs = groupby(block.type for block in trace.blocks[start:end])
+    return sum(1 if kind in grouped else len(list(run)) for kind, run in runs)
 
 
 def _entries_within(earlier: Trace, trace: Trace) -> list[int]:

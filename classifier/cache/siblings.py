@@ -16,6 +16,7 @@ from classifier.values import Part
 from classifier.vocabulary import TURNS
 
 _LEAST_TOKENS = 500  # the first calls of any two conversations have a few lines in common
+_MOVES_MARKER = ("breakpoints_missing", "history_changed")
 _ANOTHER_PROMPT = ("text", "added", "removed")  # an agent's user cannot make two projects' prompts the same
 
 
@@ -70,7 +71,11 @@ def missed_sharing(sibling: Sibling, trace: Trace, rules: CacheRules, hasher: Fi
         cause = None if usage.read or trace.is_agent else _bad_routing(sibling.trace, trace)
     if cause is None:
         return None
-    return Miss(cause, lost, fix_write_tokens=writes_of_fix(sibling.trace, trace, reusable, lost))
+    writes = writes_of_fix(sibling.trace, trace, reusable, lost)
+    # Where the fix moves the last marker back, what varies is no longer written either.
+    keeps_marker = cause.name not in _MOVES_MARKER and trace.cached_blocks > sibling.overlap.last_block + 1
+    spared = max(0, usage.cached - reusable) if trace.needs_markers and not (keeps_marker or trace.is_agent) else 0
+    return Miss(cause, lost, fix_write_tokens=writes - spared)
 
 
 def _readable_tokens(sibling: Sibling, trace: Trace, rules: CacheRules) -> int:

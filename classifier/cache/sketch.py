@@ -4,7 +4,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from heapq import nsmallest
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 from classifier.cache.blocks import SHORT_HASH_BYTES, Block, Fingerprinter, canonical
@@ -17,9 +17,11 @@ _PHRASE_END = re.compile(rb"(?<=[.!?] )|(?<=[es0] )(?=[a-dt1])|(?<=\xe3\x80\x82)
 _LONG_PIECE = 512
 _ANCHORS = 3  # of each sort, so that one edit cannot change them all
 _PIECES_KEPT = 100_000
-# Content behind a difference counts only while the differences are at most this share of it. A clock or a
-# question can be moved out of the way. Prompts that merely have some passages in common are unrelated.
-_MOVABLE_SHARE = 0.25
+# Messages behind a difference count only if they are marked, or the differences are at most this share of them.
+# A question can be moved out of the way, but prompts that merely have some passages in common are unrelated.
+_MOVABLE_SHARE = 0.5
+# A block of this many pieces, of which the other prompt has this share, has had its lines shuffled.
+_SHUFFLED_PIECES, _SHUFFLED_SHARE = 10, 0.9
 
 
 class _Pieces(NamedTuple):
@@ -46,33 +48,43 @@ class Sketcher:
         for section in (slice(trace.head), slice(trace.head, len(parts))):
             anchors += nsmallest(_ANCHORS, set(trace.digests[section]))
             anchors += nsmallest(_ANCHORS, set().union(*(_pairs(it.hashes) for it in pieces[section])))
+            anchors += nsmallest(_ANCHORS, set().union(*(_singles(it.hashes) for it in pieces[section])))
         return Sketch(b"".join(it.hashes for it in pieces), tuple(anchors), trace.turns)
 
     def overlap(self, trace: Trace, parts: Sequence[Part], other: Trace) -> Overlap:
         found = Overlap()
         shared = differing = leading = 0
+        marked = {marker.index for marker in trace.markers}
         for index, size, is_shared in self._compared(trace, parts, other):
             if not is_shared:
                 differing += size
                 continue
             shared += size
             leading = leading if differing else shared
-            if differing <= _MOVABLE_SHARE * (shared - leading):
+            is_meant_to_last = index < trace.head or (index in marked and size == trace.blocks[index].size)
+            if is_meant_to_last or differing <= _MOVABLE_SHARE * (shared - leading):
                 found = Overlap(shared, index, leading)
         return found
 
     def _compared(self, trace: Trace, parts: Sequence[Part], other: Trace) -> Iterator[tuple[int, int, bool]]:
         """Each piece's block and size, and whether the other prompt has it."""
-        their_blocks, their_pairs = set(other.digests), set(_pairs(other.sketch.hashes if other.sketch else b""))
+        their_hashes = other.sketch.hashes if other.sketch else b""
+        their_blocks, their_singles, their_pairs = (
+            set(other.digests),
+            set(_singles(their_hashes)),
+            set(_pairs(their_hashes)),
+        )
         for index, (block, part) in enumerate(zip(trace.blocks, parts, strict=False)):
             if block.digest in their_blocks:
                 yield index, block.size, True
                 continue
             pieces = self._pieces(block, part.content)
-            # One short hash can match by chance, so a piece counts only together with a neighbour.
-            known = [False, *(pair in their_pairs for pair in _pairs(pieces.hashes)), False]
-            for at, size in enumerate(pieces.sizes):
-                yield index, size, known[at] or known[at + 1]
+            is_shared = [it in their_singles for it in _singles(pieces.hashes)]
+            if len(is_shared) < _SHUFFLED_PIECES or sum(is_shared) < _SHUFFLED_SHARE * len(is_shared):
+                # One short hash can match by chance, so a piece counts only together with a neighbour.
+                known = [False, *(pair in their_pairs for pair in _pairs(pieces.hashes)), False]
+                is_shared = [before or after for before, after in pairwise(known)]
+            yield from zip(repeat(index), pieces.sizes, is_shared, strict=False)
 
     def _pieces(self, block: Block, content: Any) -> _Pieces:
         if block.digest not in self._recent:
@@ -94,7 +106,10 @@ def _cut(encoded: bytes) -> Iterator[bytes]:
                 yield phrase[start : start + _LONG_PIECE]
 
 
+def _singles(hashes: bytes) -> list[int]:
+    return memoryview(hashes).cast("H").tolist()
+
+
 def _pairs(hashes: bytes) -> list[int]:
     """The hashes of each two neighbours, as one number."""
-    singles = memoryview(hashes).cast("H")
-    return [first << 8 * SHORT_HASH_BYTES | second for first, second in pairwise(singles)]
+    return [first << 8 * SHORT_HASH_BYTES | second for first, second in pairwise(_singles(hashes))]

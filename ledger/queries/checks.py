@@ -17,6 +17,8 @@ from ledger.storage.literals import quote
 _NAMED = 10
 _PLAUSIBLE_SHARE = 0.25  # of the tokens that a prompt's size suggests
 _TELLING_TOKENS = 500  # a shorter prompt is never cached, and any count is plausible for it
+_IS_IMPLAUSIBLE = f"""coalesce(
+    predicted_prompt_tokens >= {_TELLING_TOKENS} AND {PROMPT} < {_PLAUSIBLE_SHARE} * predicted_prompt_tokens, false)"""
 _BAD_LAYOUT = (
     "tools_changed",
     "system_changed",
@@ -24,6 +26,7 @@ _BAD_LAYOUT = (
     "breakpoints_missing",
     "breakpoint_stuck",
     "lookback_overflow",
+    "cache_key_changed",
 )
 _HAS_NO_USAGE = f"(uncached_tokens IS NULL AND outcome = 'ok' AND kind NOT IN {UNBILLED})"
 
@@ -95,8 +98,8 @@ def check(calls: Calls, limits: Limits) -> Iterator[Result]:
 
 def _lacks_real_usage(calls: Calls) -> bool:
     """A mock gives no counts, or the same small one for every prompt."""
-    is_real = f"cache_read_tokens IS NOT NULL AND {PROMPT} >= {_PLAUSIBLE_SHARE} * coalesce(predicted_prompt_tokens, 0)"
-    return not calls.where(f"{is_real} AND coalesce(predicted_prompt_tokens >= {_TELLING_TOKENS}, true)").count()
+    is_telling = f"coalesce(predicted_prompt_tokens >= {_TELLING_TOKENS}, true)"
+    return not calls.where(f"cache_read_tokens IS NOT NULL AND {is_telling} AND NOT {_IS_IMPLAUSIBLE}").count()
 
 
 def _result(name: str, passed: bool, message: str, culprits: Calls, worst: str, view: _View = _REPORTED) -> Result:
@@ -116,14 +119,15 @@ def _hit_rate(calls: Calls, view: _View, minimum: float) -> Result:
 
 
 def _dollars(calls: Calls, totals: Summary, column: str, should_have_one: str, limit: float) -> Result:
-    unknown = f"({_HAS_NO_USAGE} OR {should_have_one} AND {column} IS NULL)"
+    is_made_up = _IS_IMPLAUSIBLE if _lacks_real_usage(calls) else "false"
+    unknown = f"({_HAS_NO_USAGE} OR {is_made_up} OR {should_have_one} AND {column} IS NULL)"
     unpriced, total = calls.where(unknown).count(), getattr(totals, column)
     message = f"{column.removesuffix('_usd')} {dollars(total)}, maximum {dollars(limit)}"
     unverified = totals.unverified_requests if column == "wasted_usd" else 0
     if unverified:
         message += f"; {plural(unverified, 'call')} not verified"
     if unpriced > unverified:
-        message += f"; {plural(unpriced - unverified, 'call')} without a price or without usage"
+        message += f"; {plural(unpriced - unverified, 'call')} without a price or without usage that could be real"
     passed = not unpriced and totals.has_usage and (total or 0) <= limit
     return _result(f"max_{column}", passed, message, calls.where(f"{unknown} OR {column} > 0"), column)
 

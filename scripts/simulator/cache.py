@@ -6,7 +6,7 @@ This shares no code with the classifier on purpose: it is what the classifier is
 import json
 from dataclasses import dataclass
 from hashlib import blake2b
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 MINIMUM_TOKENS = 1024
@@ -61,7 +61,8 @@ class Cache:
         """Writes at markers, and reads the longest live entry within a marker's lookback."""
         keys, ends = _prefixes(owner, pieces)
         marks = [(i, it.ttl) for i, it in enumerate(pieces) if it.ttl and ends[i] >= MINIMUM_TOKENS]
-        in_reach = {i for mark, _ in marks for i in range(max(0, mark - LOOKBACK + 1), mark + 1)}
+        places = _places(pieces)
+        in_reach = {i for mark, _ in marks for i in range(mark + 1) if places[mark] - places[i] < LOOKBACK}
         alive = [i for i in in_reach if self._renew(keys[i], now)]
         hit = max(alive, default=-1)
         read = covered = ends[hit] if alive else 0
@@ -88,6 +89,13 @@ class Cache:
             return False
         self._entries[key] = now, lifetime
         return True
+
+
+def _places(pieces: list[Piece]) -> list[int]:
+    """For the lookback, in which a run of tool calls, or of their results, takes one place."""
+    kinds = [it.content.get("type") if isinstance(it.content, dict) else None for it in pieces]
+    steps = (kind != last or kind not in ("tool_use", "tool_result") for last, kind in pairwise([None, *kinds]))
+    return list(accumulate(map(int, steps)))
 
 
 def _prefixes(owner: str, pieces: list[Piece]) -> tuple[list[bytes], list[int]]:

@@ -63,6 +63,8 @@ class Provider:
         return served
 
     def respond(self, path: str, headers: Headers, body: bytes) -> Response:
+        if path.endswith("/count_tokens"):
+            return Response(200, [json.dumps({"input_tokens": len(body) // 4}).encode()])
         if not path.endswith(tuple(_ROUTES)) or not body:
             return Response(404, [b"{}"])
         try:

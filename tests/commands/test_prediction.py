@@ -47,3 +47,9 @@ def test_the_prediction_is_close_to_what_the_simulator_reads(lab, model, fault):
         Program.at_random(seed, model, is_chat).play(lab, fault)
     predicted = sum(row.predicted_read_tokens for row in lab.rows)
     assert predicted == pytest.approx(sum(row.cache_read_tokens for row in lab.rows), rel=0.05)
+
+
+def test_a_mocks_count_passes_no_limit_in_dollars(lab):
+    mock(lab, REPLIES["a token count"])
+    CHAT.play(lab, "clock")
+    lab.cli("check", "--max-wasted-usd", 0.01, status=1)

@@ -133,3 +133,51 @@ def test_one_question_to_several_models_wastes_nothing(lab):
 def test_why_sets_a_first_call_beside_its_sibling(lab):
     Program(0, calls=2).play(lab, "question first")
     assert re.search(r"messages\[0\]\[0\] text +\d+ ~ messages\[0\]\[0\]", lab.cli("why", lab.last.id).output)
+
+
+def retrieved(number):
+    return prose(3000, f"retrieved {number}")
+
+
+def shuffled_rules(number):
+    return "\n".join(random.Random(number).sample(prose(5000, "rules").splitlines(), 300))
+
+
+RULES = text(prose(5000, "rules")) | MARK
+LAYOUTS = {  # each system prompt as written, and as fixed
+    "retrieval first": lambda it: ([text(retrieved(it)), RULES], [RULES, text(retrieved(it))]),
+    "retrieval in the block": lambda it: ([text(RULES["text"] + retrieved(it)) | MARK], [RULES, text(retrieved(it))]),
+    "shuffled lines": lambda it: ([text(shuffled_rules(it)) | MARK], [text(shuffled_rules(0)) | MARK]),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_system_prompt_that_is_badly_laid_out(lab, tmp_path, layout):
+    fixed = Lab(tmp_path / "fixed.duckdb")
+    for number in range(20):
+        for where, system in zip((lab, fixed), LAYOUTS[layout](number), strict=True):
+            single_call(where, text(f"Question {number}"), system=system)
+            where.wait(10)
+    expected = lab.provider.bill - fixed.provider.bill
+    assert (lab.wasted, fixed.wasted) == (pytest.approx(expected, rel=0.1), 0)
+
+
+def test_steps_that_get_one_question_and_repeat_it_are_healthy(lab):
+    for number in range(8):
+        single_call(lab, text(prose(60, "question")), system=[text(prose(3000, number % 4 // 2)) | MARK])
+        lab.wait(10)
+    assert lab.wasted == 0
+    lab.cli("check", "--stable-prefix")
+
+
+def test_a_marker_that_would_have_expired_saves_nothing(lab):
+    lab.warm_agent(ttl=None, think_seconds=7200)
+    assert (lab.last.miss_cause, lab.wasted) == ("breakpoints_missing", 0)
+
+
+def test_many_parallel_tool_calls_stay_within_the_lookback(lab):
+    agent = lab.warm_agent()
+    for role, kind in (("assistant", "tool_use"), ("user", "tool_result")):
+        agent.messages.append({"role": role, "content": [{"type": kind, "id": str(it)} for it in range(15)]})
+    agent.send()
+    assert (lab.last.miss_cause, lab.last.predicted_miss_cause) == (None, None)
