@@ -9,7 +9,7 @@ from mitmproxy import contentviews, ctx, http
 from addons.flows import FINDINGS, endpoint_of
 from classifier.cache.blocks import Block, Fingerprinter, text_fields
 from classifier.cache.changes import align
-from classifier.cache.context import blocks_read
+from classifier.cache.layout import blocks_read
 from classifier.cache.textdiff import text_diff
 from classifier.compression import decompress
 from classifier.framing import events, parse

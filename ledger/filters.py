@@ -1,6 +1,7 @@
 """The filters that every command shares."""
 
-from datetime import UTC, date, datetime, time
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 
@@ -16,3 +17,10 @@ class Filters(NamedTuple):
 def start_of_day(day: date) -> datetime:
     """Local midnight, in UTC."""
     return datetime.combine(day, time()).astimezone(UTC).replace(tzinfo=None)
+
+
+def day_named(name: str) -> date | None:
+    days = {"today": date.today(), "yesterday": date.today() - timedelta(1)}
+    with suppress(ValueError):
+        return days.get(name.lower()) or datetime.strptime(name, "%Y-%m-%d").date()
+    return None

@@ -61,10 +61,11 @@ class Pricer:
         if row.cost_source != "provider":
             row.cost_usd = _cost(row, passes, tariffs)
             row.cost_source = first.source if first and row.cost_usd is not None else None
-        row.input_rate = row.read_rate = row.write_rate = row.write_1h_rate = None
+        row.input_rate = row.read_rate = row.write_rate = row.write_1h_rate = row.fresh_rate = None
         if first:
             row.input_rate, row.read_rate, row.write_rate = first.rates.input, first.rates.read, first.rates.write
             row.write_1h_rate = first.rates.write_1h if first.has_1h else None
+            row.fresh_rate = _fresh_rate(row, first.rates)
         if row.miss_sort == NOT_VERIFIED:
             row.wasted_usd = None
         elif row.miss_cause in (*EXPECTED, "below_minimum"):
@@ -164,6 +165,13 @@ def _cost(row: Row, passes: list[Pass], tariffs: list[_Tariff | None]) -> float 
             for name, tokens in (row.media_tokens or {}).items():
                 total += tokens * tariff.media_premiums.get(name, 0) / MILLION
     return total
+
+
+def _fresh_rate(row: Row, rates: Rates[float]) -> float:
+    """The average over the tokens that the cache did not serve."""
+    uncached, write = row.uncached_tokens or 0, row.cache_write_tokens or 0
+    usd = rates.fresh_usd(uncached, write, row.cache_write_1h_tokens or 0, row.cache_write_12h_tokens or 0)
+    return usd * MILLION / (uncached + write) if uncached + write else rates.write
 
 
 def _waste(row: Row, rates: Rates[float]) -> float:

@@ -25,6 +25,7 @@ def prune(ledger: Ledger, filters: Filters, up_to: datetime | None) -> None:
         db.execute(
             f"""BEGIN; DELETE FROM requests WHERE {calls.condition};
                 DELETE FROM prompts WHERE NOT EXISTS (FROM requests WHERE conversation_id = prompts.conversation_id);
+                DELETE FROM pieces WHERE NOT EXISTS (FROM prompts WHERE segment_id = pieces.segment_id);
                 COMMIT"""
         )
         RunningTotals(working).clear()

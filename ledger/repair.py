@@ -101,6 +101,6 @@ def _slots_with_a_flipped_bit(words: "array[int]", difference: int) -> set[int]:
 def _read_in_full(path: Path) -> dict[int, list[int]]:
     """Returns the unused slots of each metadata block."""
     with closing(duckdb.connect(str(path), read_only=True, config={"autoinstall_known_extensions": False})) as db:
-        for table in ("requests", "prompts", "imported_files"):
+        for (table,) in db.sql("SELECT table_name FROM duckdb_tables()").fetchall():
             db.sql(f"SELECT sum(hash(it)) FROM {table} it").fetchall()
         return dict(db.sql("SELECT block_id, free_list FROM pragma_metadata_info()").fetchall())

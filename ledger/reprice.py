@@ -18,7 +18,7 @@ _PRICE_INPUTS = """id, started_at, provider, host, model, media_tokens,
     price_context, miss_cause, miss_sort, lost_tokens, new_tokens, fix_write_tokens, ttl_seconds,
     cost_usd, cost_source"""
 _PRICED = {"cost_source": "VARCHAR"} | dict.fromkeys(
-    ("cost_usd", "wasted_usd", "input_rate", "read_rate", "write_rate", "write_1h_rate"), "DOUBLE"
+    ("cost_usd", "wasted_usd", "input_rate", "read_rate", "write_rate", "write_1h_rate", "fresh_rate"), "DOUBLE"
 )
 
 

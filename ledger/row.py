@@ -110,6 +110,7 @@ class Row(Struct, kw_only=True, omit_defaults=True):
 
     media_tokens: dict[str, int] | None = None
     lower_bound: bool | None = None
+    fresh_rate: float | None = None
 
     @property
     def prompt_tokens(self) -> int:

@@ -16,6 +16,7 @@ COMMANDS = (
     "off",
     "doctor",
     "report",
+    "profile",
     "turns",
     "misses",
     "why",

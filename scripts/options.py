@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ledger.filters import Filters, start_of_day
+from ledger.filters import Filters, day_named, start_of_day
 from ledger.storage.paths import ledger_path
 from scripts.launch.agents import AGENTS, Agent, agent_named
 
@@ -73,9 +73,8 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> da
 def _local_time(value: str, is_end: bool) -> datetime:
     if ago := re.fullmatch(r"(\d+) ?([mhdw])", value):
         return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-    days = {"today": date.today(), "yesterday": date.today() - timedelta(1)}
     with suppress(ValueError):
-        day = days.get(value.lower()) or date.fromisoformat(value)
+        day = day_named(value) or date.fromisoformat(value)
         return start_of_day(day + timedelta(is_end)).replace(tzinfo=UTC)  # a date means the whole of that day
     return datetime.fromisoformat(value)
 

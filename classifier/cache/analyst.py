@@ -19,6 +19,8 @@ from classifier.cache.siblings import Sibling, closest, is_opening, may_share, m
 from classifier.cache.sketch import Sketcher
 from classifier.cache.trace import Since, Trace, trace_of
 from classifier.call import Call
+from classifier.carry.context import Step
+from classifier.carry.live import step_of
 from classifier.tables import Tables
 from classifier.vocabulary import FORKS, TURNS, UNBILLED
 from classifier.wording import duration
@@ -32,6 +34,7 @@ class Analysis(Struct, kw_only=True):
     trace: Trace
     previous: Trace | None = None
     miss: Miss | None = None
+    step: Step | None = None
     predicted_miss: Miss | None = None
     sibling: Trace | None = None  # the call of another conversation that it was compared with
     reuse: Reuse
@@ -76,10 +79,13 @@ class Analyst:
         elif link and trace.kind in TURNS:
             trace = replace(trace, sketch=link.previous.sketch)
         trace = with_prediction(trace, earlier + [it.trace for it in siblings], rules)
+        step = step_of(trace, link.previous if link else None, call, self.hasher.label)
+        trace = replace(trace, context=step.context if step else None)
         sibling = closest(siblings)
         analysis = self.explain(
             trace, link, call.reply.diagnosis, sibling=sibling, has_unknown_past=self._has_unknown_past(trace, call)
         )
+        analysis.step = step
         analysis.predicted_miss = self._predicted_miss(trace, link, sibling)
         if trace.usage or call.outcome == "ok":  # a refused request leaves the cache as it was
             analysis.changed = self._lineage.remember(trace, link)

@@ -16,7 +16,6 @@ from classifier.rewrites.trimming import trimmable_bytes
 from classifier.values import Part, PartType, Role, Section
 
 MAX_PARTS = 100_000
-BYTES_PER_TOKEN = 4  # where no count can be shared out
 SHORT_HASH_BYTES = 2  # they tell that a line changed, and are too few to confirm a guess at its text
 _RECENT_BYTES = 4 * 2**20
 _LARGEST_KEPT = 2**20
@@ -93,7 +92,7 @@ class Fingerprinter:
         entry = self._older.get(quick)
         if entry is None:
             encoded, digest = canonical(part.content), self._stored_form(quick)
-            size = _weight(encoded)
+            size = weight(encoded)
             is_trimmable = part.type == "tool_result" and part.role != "assistant"
             cuttable, noise = trimmable_bytes(part.content) if is_trimmable else (0, 0)
             lines = () if part.section == "messages" else self.line_hashes(part.content)
@@ -107,7 +106,7 @@ class Fingerprinter:
         return entry
 
 
-def _weight(encoded: bytes) -> int:
+def weight(encoded: bytes) -> int:
     if len(encoded) < _MEDIA_BYTES or not any(map(encoded.__contains__, _MEDIA_OPENINGS)):
         return len(encoded)
     return len(encoded) - sum(match.end() - match.start() - _MEDIA_BYTES for match in _MEDIA.finditer(encoded))

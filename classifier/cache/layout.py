@@ -51,3 +51,13 @@ def rebuild(base: Sequence[Block], layout: Layout) -> list[Block]:
         block = Block(new.path, new.section, new.role, new.type, new.name, new.size, new.digest, call_id=new.call_id)
         blocks.insert(new.position, block)
     return blocks
+
+
+def blocks_read(blocks: Sequence[Block], read_tokens: int, prompt_tokens: int) -> int:
+    """How many blocks the cache served: the boundary nearest to the share of tokens that was read."""
+    unread = sum([block.size for block in blocks]) * (1 - read_tokens / max(1, prompt_tokens))
+    for index in range(len(blocks), 0, -1):
+        unread -= blocks[index - 1].size
+        if unread < -blocks[index - 1].size / 2:
+            return index
+    return 0

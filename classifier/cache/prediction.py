@@ -5,11 +5,11 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from classifier.cache.blocks import BYTES_PER_TOKEN
 from classifier.cache.trace import Trace, common_prefix
 from classifier.tables import CacheRules
 from classifier.values import Usage
 
+_BYTES_PER_TOKEN = 4
 AUTOMATIC_STEP = 128  # an automatic cache reads a multiple of this many tokens
 _ENTRIES_KEPT = 12  # more than a marker can look back over
 
@@ -21,7 +21,7 @@ def with_prediction(trace: Trace, earlier: Sequence[Trace], rules: CacheRules) -
     usable = [it for it in earlier if it.is_warm_at(trace.started_at) and _same_cache(it, trace, rules)]
     entries = {end for it in usable for end in _entries_within(it, trace)}
     read = max((_tokens(trace, readable_blocks(it, trace, rules), rules) for it in usable), default=0)
-    prompt = trace.size // BYTES_PER_TOKEN
+    prompt = trace.size // _BYTES_PER_TOKEN
     if not trace.needs_markers:
         read -= read % AUTOMATIC_STEP
         return replace(trace, predicted=Usage(uncached=prompt - read, read=read))
@@ -68,5 +68,5 @@ def _same_cache(first: Trace, second: Trace, rules: CacheRules) -> bool:
 
 def _tokens(trace: Trace, blocks: int, rules: CacheRules) -> int:
     """In a prefix, or 0 if it is too short to cache."""
-    tokens = sum([block.size for block in trace.blocks[:blocks]]) // BYTES_PER_TOKEN
+    tokens = sum([block.size for block in trace.blocks[:blocks]]) // _BYTES_PER_TOKEN
     return tokens if tokens >= rules.minimum_tokens else 0

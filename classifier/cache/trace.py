@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from classifier import headers
 from classifier.cache.blocks import MAX_PARTS, Block, Fingerprinter, canonical
 from classifier.call import KEEPWARM, Call
+from classifier.carry.context import Context
 from classifier.tables import CacheRules
 from classifier.values import TTL_SECONDS, Marker, Usage
 
@@ -79,6 +80,7 @@ class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
     markers: tuple[Marker, ...] = ()
     entries: tuple[int, ...] = ()  # after how many of its blocks the cache should hold an entry
     sketch: Sketch | None = None
+    context: Context | None = None
     needs_markers: bool = False
     calls: dict[str, str] = {}  # the tools that the reply called, by call id
 

@@ -1,14 +1,15 @@
 """A short list of what to change, the costliest first. Each source of advice is one function in `review`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from classifier.wording import dollars, duration, plural, tokens
-from ledger.queries import misses, policies
+from ledger.queries import habits, misses, policies
 from ledger.queries.calls import Calls
-from ledger.queries.context import Composition, composition
+from ledger.queries.context import Composition, Unused, charged, composition, costly_results, repeated_reads, unused
 from ledger.queries.expressions import PROMPT
 from ledger.queries.fixes import fix_for, title_for
 from ledger.queries.policies import POLICY_LABELS, Recommendation, Replay
@@ -23,6 +24,8 @@ class _Notable(NamedTuple):
 
 
 _NOTABLE_TOOLS, _NOTABLE_RESULTS = _Notable(0.12, 0.10), _Notable(0.30, 0.50)
+_NOTABLE_SERVERS = _Notable(0.02, 0.05)
+_NOTABLE_HABIT = _Notable(0.005, 0.25)
 _NOTABLE_CALLS = 10
 _NAMED = 3
 # A poll waits a while, reads a large prompt, and adds next to nothing to it.
@@ -58,8 +61,14 @@ class _Seen(Struct, frozen=True):
     usd: float | None = None
 
 
-def review(calls: Calls, max_pings: int, limit: int | None = None) -> Review:
-    replay, context = policies.replay(calls, max_pings), composition(calls)
+type NameOf = Callable[[str, str | None], str]  # words for a hash, given a session in which it is used
+
+
+def review(
+    calls: Calls, max_pings: int, limit: int | None = None, name_of: NameOf = lambda key, session: key[:8]
+) -> Review:
+    latest = charged(calls)
+    replay, context = policies.replay(calls, max_pings), composition(latest)
     advice = [
         *_misses(calls),
         *_policy(replay.recommendation),
@@ -67,6 +76,12 @@ def review(calls: Calls, max_pings: int, limit: int | None = None) -> Review:
         *_dropped_features(calls),
         *_polling(calls),
         *_context(context),
+    ]
+    habitual = (*_habits(calls), *_unused_skills(latest, name_of), *_results(latest, name_of))
+    advice += [
+        it
+        for it in habitual
+        if (it.usd or 0) >= max(_NOTABLE_HABIT.usd, _NOTABLE_HABIT.share_of_bill * context.cost_usd)
     ]
     advice.sort(key=lambda it: -(it.usd or 0))
     return Review(advice[:limit], context, summary(calls), replay)
@@ -78,15 +93,15 @@ def _advice(rule: str, evidence: str, seen: _Seen, estimated: bool = False) -> A
 
 
 def _misses(calls: Calls) -> Iterator[Advice]:
-    by_fix: dict[tuple[str, str | None], list[misses.Finding]] = {}
+    by_remedy: dict[str | None, list[misses.Finding]] = {}
     for it in misses.findings(calls):
         if it.wasted_usd != 0:
-            by_fix.setdefault((it.topic, it.fix), []).append(it)
-    for (topic, _), found in by_fix.items():
+            by_remedy.setdefault(title_for(it.topic, it.sort), []).append(it)
+    for found in by_remedy.values():
         worst, count = found[0], sum(it.requests for it in found)
         usd = None if worst.wasted_usd is None else sum(it.wasted_usd or 0 for it in found)
         evidence = f"{plural(count, 'miss')}, {tokens(sum(it.lost_tokens for it in found))} tokens: {worst.detail}"
-        yield _advice(topic, evidence, _Seen(count, worst.id, "", worst.harness, worst.sort, usd))
+        yield _advice(worst.topic, evidence, _Seen(count, worst.id, "", worst.harness, worst.sort, usd))
 
 
 def _policy(best: Recommendation | None) -> Iterator[Advice]:
@@ -139,15 +154,58 @@ def _context(context: Composition) -> Iterator[Advice]:
     def is_notable(usd: float, least: _Notable) -> bool:
         return context.requests >= _NOTABLE_CALLS and usd >= max(least.usd, least.share_of_bill * context.cost_usd)
 
-    unused, results = context.unused_tools, [it for it in context.parts if it.part == "tool_result"]
-    if is_notable(usd := context.shaping_savings["drop_tools"], _NOTABLE_TOOLS):
-        sizes = [f"{tool.name} ({tokens(tool.tokens)} tokens)" for tool in unused[:_NAMED]]
-        if len(unused) > _NAMED:
-            sizes.append(f"and {len(unused) - _NAMED} more")
-        origins = {"mcp" if tool.name.startswith("mcp__") else "built-in" for tool in unused}
-        seen = _Seen(context.requests, "", "", unused[0].harness, origins.pop() if len(origins) == 1 else None, usd)
-        yield _advice("unused_tools", f"sent on every turn: {', '.join(sizes)}", seen, estimated=True)
+    idle_servers = tuple(f"mcp__{it.name}__" for it in context.unused_servers)  # they have advice of their own
+    idle = [it for it in context.unused_tools if not it.name.startswith(idle_servers)]
+    results = [it for it in context.parts if it.part == "tool_result"]
+    if is_notable(usd := sum(it.cost_usd for it in idle), _NOTABLE_TOOLS):
+        origins = {"mcp" if tool.name.startswith("mcp__") else "built-in" for tool in idle}
+        seen = _Seen(context.requests, "", "", idle[0].harness, origins.pop() if len(origins) == 1 else None, usd)
+        yield _advice("unused_tools", f"sent on every turn: {_listed(idle)}", seen, estimated=True)
+    if is_notable(usd := sum(it.cost_usd for it in context.unused_servers), _NOTABLE_SERVERS):
+        seen = _Seen(context.requests, "", "", context.unused_servers[0].harness, usd=usd)
+        yield _advice("unused_servers", f"sent on every turn: {_listed(context.unused_servers)}", seen, estimated=True)
     if is_notable(usd := context.shaping_savings["cut_results"], _NOTABLE_RESULTS):
         costs = ", ".join(f"{it.name or 'unnamed'} {dollars(it.cost_usd)}" for it in results[:_NAMED])
         seen = _Seen(context.requests, "", "", results[0].harness, usd=usd)
         yield _advice("large_results", f"over the turns that carried them, results cost: {costs}", seen, estimated=True)
+
+
+def _listed(idle: list[Unused]) -> str:
+    sizes = [f"{it.name} ({tokens(it.tokens)} tokens)" for it in idle[:_NAMED]]
+    return ", ".join(sizes) + (f", and {len(idle) - _NAMED} more" if len(idle) > _NAMED else "")
+
+
+def _unused_skills(calls: Calls, name_of: NameOf) -> Iterator[Advice]:
+    if idle := unused(calls, "skill"):
+        named = [replace(it, name=name_of(it.name, it.session_id)) for it in idle[:_NAMED]] + idle[_NAMED:]
+        seen = _Seen(len(idle), "", "", idle[0].harness, usd=sum(it.cost_usd for it in idle))
+        yield _advice("unused_skills", f"listed on every turn: {_listed(named)}", seen, estimated=True)
+
+
+def _results(calls: Calls, name_of: NameOf) -> Iterator[Advice]:
+    for rule, found in (("costly_results", costly_results(calls)), ("repeated_reads", repeated_reads(calls))):
+        if found:
+            subject = f" of {name_of(found.file, found.session_id)}" if found.file else ""
+            worst = (
+                f"{found.tool or 'a result'}{subject}, {tokens(found.tokens)} tokens carried for {found.calls:,} calls"
+            )
+            seen = _Seen(found.count, "", "", found.harness, usd=found.cost_usd)
+            yield _advice(rule, f"{plural(found.count, 'result')}. The worst: {worst}", seen, estimated=True)
+
+
+def _habits(calls: Calls) -> Iterator[Advice]:
+    found = habits.habits(calls)
+    if best := found.best_compaction:
+        evidence = f"compacting at {tokens(best.at_tokens)} tokens saves {best.range}. {found.assumptions.sentence}"
+        advice = _advice("compact_at", evidence, _Seen(0, "", "", found.harness, usd=best.saving_usd), estimated=True)
+        yield replace(advice, fix=(advice.fix or "").format(tokens=best.at_tokens))
+    if fresh := found.fresh_starts:
+        evidence = (
+            f"{plural(fresh.requests, 'call')} wrote over {tokens(habits.LARGE_RESUME_TOKENS)} expired tokens again, "
+            f"where a new session would need about {tokens(found.assumptions.restart_tokens)} to catch up"
+        )
+        yield _advice("fresh_start", evidence, _Seen(0, fresh.id, "", fresh.harness, usd=fresh.saving_usd), True)
+    if subagents := found.cheaper_subagents:
+        each = (f"{it.name or 'untyped'} on {it.model} {dollars(it.saving_usd)}" for it in subagents[:_NAMED])
+        seen = _Seen(0, "", "", found.harness, usd=sum(it.saving_usd for it in subagents))
+        yield _advice("subagent_model", f"for the same tokens: {', '.join(each)}. Quality is not measured", seen, True)

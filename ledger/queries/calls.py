@@ -1,6 +1,7 @@
 """The calls that a command's filters select, as the table `calls` in any query."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from ledger.row import Row
 from ledger.storage.literals import quote
 
 _ROWS_AT_ONCE = 10_000
+_CALLS_AT_ONCE = 50_000
 
 
 class Calls:
@@ -43,9 +45,28 @@ class Calls:
     def __bool__(self) -> bool:
         return bool(self.column(int, "SELECT 1 FROM calls LIMIT 1"))
 
+    def keep(self, name: str, query: str) -> None:
+        """As a temporary table."""
+        self.db.execute(f"CREATE OR REPLACE TEMP TABLE {name} AS {self._on_selection(query)}")
+
+    def keep_by_session(self, name: str, query: str) -> None:
+        """The same, some sessions at a time, so that memory does not grow with the ledger."""
+        batches = self.count() // _CALLS_AT_ONCE + 1
+        first, *others = (self.where(f"hash(session_id) % {batches} = {number}") for number in range(batches))
+        first.keep(name, query)
+        for batch in others:
+            self.db.execute(f"INSERT INTO {name} {batch._on_selection(query)}")
+
+    def latest(self, most: int) -> "Calls":
+        query = f"SELECT started_at FROM calls WHERE started_at IS NOT NULL ORDER BY 1 DESC LIMIT 1 OFFSET {most}"
+        cutoff = self.column(datetime, query)
+        return self.where(f"started_at > '{cutoff[0]}'") if cutoff else self
+
+    def _on_selection(self, query: str) -> str:
+        return f"WITH calls AS NOT MATERIALIZED (FROM requests WHERE {self.condition}) FROM ({query})"
+
     def _fetch(self, query: str, parameters: dict[str, object]) -> Iterator[dict[str, Any]]:
-        selected = f"WITH calls AS NOT MATERIALIZED (FROM requests WHERE {self.condition})"
-        result = self.db.execute(f"{selected} FROM ({query})", parameters)
+        result = self.db.execute(self._on_selection(query), parameters)
         names = [column[0] for column in result.description]
         while batch := result.fetchmany(_ROWS_AT_ONCE):
             yield from (dict(zip(names, row, strict=True)) for row in batch)

@@ -1,8 +1,11 @@
-"""Two sessions or tags side by side, with any head start from another run's cache priced back in."""
+"""Two sessions, tags or days side by side, with any head start from another run's cache priced back in."""
+
+from datetime import timedelta
 
 from msgspec.structs import asdict
 
 from ledger.errors import UserError
+from ledger.filters import day_named, start_of_day
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import PROMPT, rebuild_usd
 from ledger.queries.totals import Summary, extent, summary
@@ -19,7 +22,7 @@ class Arm(Summary, kw_only=True):
 
 
 def arm(calls: Calls, name: str) -> Arm:
-    """`name` is a tag, or the start of a session id."""
+    """`name` is a tag, a day, or the start of a session id."""
     selected = _named(calls, name)
     tokens, usd = selected.column(
         float,
@@ -41,6 +44,9 @@ def _named(calls: Calls, name: str) -> Calls:
     for column in ("tag", "session_id"):
         if exact := calls.where(f"{column} = {quote(name)}"):
             return exact
+    if day := day_named(name):
+        start, end = start_of_day(day), start_of_day(day + timedelta(1))
+        return calls.where(f"started_at >= '{start}' AND started_at < '{end}'")
     selected = calls.where(f"starts_with(session_id, {quote(name)})")
     sessions = extent(selected).sessions
     if sessions != 1:

@@ -1,22 +1,16 @@
-"""What fills the context, priced over the turns that carry it. Token counts here are estimates."""
-
-from datetime import datetime
+"""What fills the context, and which of it could go. These take the calls that `charged` returns."""
 
 from msgspec import Struct
 
 from classifier.wording import safe
 from ledger.queries import totals
 from ledger.queries.calls import Calls
-from ledger.queries.expressions import USD_PER_FRESH_TOKEN, read_usd
+from ledger.queries.profile import PART_NAMES
+from ledger.storage.schema import CARRY
 
-RECENT_CALLS = 20_000  # enough to advise on, and it keeps the time flat on a large ledger
-_TRIMMABLE = {"cuttable": "cut_results", "noise": "strip_noise"}
-_CARRIED = f"""(
-    SELECT conversation_id, harness, part, name, read_tokens + fresh_tokens AS tokens,
-           {read_usd("read_tokens")} + fresh_tokens * usd_per_fresh_token AS usd
-    FROM (SELECT calls.conversation_id, harness, read_rate, {USD_PER_FRESH_TOKEN} AS usd_per_fresh_token,
-                 unnest(fill, recursive := true)
-          FROM calls JOIN prompts ON id = request_id))"""
+MOST_CALLS = 50_000  # about $5,000 of work; it keeps the time of advice flat. The profile has no such limit
+_SENT = "(FROM charges WHERE segment_id IS NOT NULL)"
+_COSTLY_RESULT_USD = 1
 
 
 class ContextPart(Struct, frozen=True):
@@ -30,60 +24,100 @@ class ContextPart(Struct, frozen=True):
     def label(self) -> str:
         if self.part == "tool_result":
             return f"{safe(self.name or 'other tool')} results"
-        return {"tools": "tool definitions", "system": "system prompt"}.get(self.part, f"{self.part} messages")
+        return PART_NAMES.get(self.part, self.part)
 
 
-class UnusedTool(Struct, frozen=True):
+class Unused(Struct, frozen=True):
+    """A tool, a server or a skill that the prompt offered and no call used."""
+
     name: str
     harness: str | None
     tokens: int
     cost_usd: float
+    session_id: str | None = None
 
 
 class Composition(Struct, frozen=True):
     requests: int
     cost_usd: float
     parts: list[ContextPart]
-    unused_tools: list[UnusedTool]
+    unused_tools: list[Unused]
+    unused_servers: list[Unused]
     shaping_savings: dict[str, float]
 
 
+class Results(Struct, frozen=True):
+    """Some tool results, with the costliest as their example."""
+
+    count: int
+    cost_usd: float
+    harness: str | None
+    tool: str | None
+    file: str | None
+    session_id: str | None
+    tokens: int
+    calls: int
+
+
+def charged(calls: Calls) -> Calls:
+    """The latest calls, charged once into the temporary table `charges`."""
+    latest = calls.latest(MOST_CALLS)
+    latest.keep("charges", CARRY)
+    return latest
+
+
 def composition(calls: Calls) -> Composition:
-    dated = calls.where("started_at IS NOT NULL")
-    cutoff = dated.column(datetime, f"SELECT started_at FROM calls ORDER BY 1 DESC LIMIT 1 OFFSET {RECENT_CALLS}")
-    if cutoff:
-        calls = calls.where(f"started_at > '{cutoff[0]}'")
     parts = calls.rows(
         ContextPart,
-        f"""SELECT part, name, mode(harness) AS harness, sum(tokens) AS tokens, coalesce(sum(usd), 0) AS cost_usd
-            FROM {_CARRIED} GROUP BY ALL ORDER BY cost_usd DESC, tokens DESC""",
+        f"""SELECT part, if(part = 'tool_result', tool, NULL) AS name, mode(harness) AS harness,
+                   sum(tokens * calls) AS tokens, sum(cost_usd) AS cost_usd
+            FROM {_SENT} GROUP BY ALL ORDER BY cost_usd DESC, tokens DESC""",
     )
-    unused, extent = _unused_tools(calls) if parts else [], totals.extent(calls)
-    savings = {"drop_tools": sum((it.cost_usd for it in unused), 0.0)} | dict.fromkeys(_TRIMMABLE.values(), 0.0)
-    savings |= {_TRIMMABLE[it.part]: it.cost_usd for it in parts if it.part in _TRIMMABLE}
-    shown = [it for it in parts if it.part not in _TRIMMABLE]
-    return Composition(extent.requests, extent.cost_usd or 0.0, shown, unused, savings)
+    tools, extent = unused(calls, "tool"), totals.extent(calls)
+    trims = "SELECT coalesce(sum(cuttable * cost_usd), 0) AS cut, coalesce(sum(noise * cost_usd), 0) FROM charges"
+    cut, noise = calls.column(float, trims)
+    savings = {"drop_tools": sum((it.cost_usd for it in tools), 0.0), "cut_results": cut, "strip_noise": noise}
+    return Composition(extent.requests, extent.cost_usd or 0.0, parts, tools, unused(calls, "server"), savings)
 
 
-def _unused_tools(calls: Calls) -> list[UnusedTool]:
-    """Each takes its share, by size, of what its conversations paid for tool definitions."""
+def unused(calls: Calls, column: str) -> list[Unused]:
+    offers = "part IN ('tools', 'skill_list')"
     return calls.rows(
-        UnusedTool,
-        f"""WITH own AS MATERIALIZED (
-                SELECT conversation_id, tools_called,
-                       list_filter(blocks, lambda block: block.type IN ('tool', 'tool_use')) AS blocks
-                FROM prompts WHERE conversation_id IN (SELECT conversation_id FROM calls)),
-            blocks AS (SELECT conversation_id, unnest(blocks, recursive := true) FROM own),
-            called AS (SELECT unnest(tools_called) AS name FROM own
-                       UNION SELECT name FROM blocks WHERE type = 'tool_use'),
-            defined AS (
-                SELECT conversation_id, name, max(size) AS size,
-                       max(size) / sum(max(size)) OVER (PARTITION BY conversation_id) AS share
-                FROM blocks WHERE type = 'tool' GROUP BY conversation_id, name),
-            paid AS (SELECT conversation_id, any_value(harness) AS harness, sum(usd) AS usd, median(tokens) AS tokens
-                     FROM {_CARRIED} WHERE part = 'tools' GROUP BY 1)
-            SELECT name, mode(harness) AS harness, round(least(max(size), median(share * tokens)))::BIGINT AS tokens,
-                   coalesce(sum(share * usd), 0) AS cost_usd
-            FROM defined JOIN paid USING (conversation_id) ANTI JOIN called USING (name)
-            WHERE name IS NOT NULL GROUP BY name ORDER BY cost_usd DESC, name""",
+        Unused,
+        f"""SELECT name, any_value(harness) AS harness, median(tokens)::BIGINT AS tokens, sum(cost_usd) AS cost_usd,
+                   arg_max(session_id, cost_usd) AS session_id
+            FROM (SELECT {column} AS name, any_value(harness) AS harness, any_value(session_id) AS session_id,
+                         least(sum(tokens), sum(size)) AS tokens, sum(cost_usd) AS cost_usd
+                  FROM charges WHERE {offers} AND name IS NOT NULL GROUP BY name, segment_id)
+            ANTI JOIN (SELECT DISTINCT {column} AS name FROM charges WHERE NOT {offers}) USING (name)
+            GROUP BY name ORDER BY cost_usd DESC, name""",
+    )
+
+
+def _results(calls: Calls, chosen: str) -> Results | None:
+    """A result lives on through the segments of its conversation."""
+    found = calls.rows(
+        Results,
+        f"""SELECT count(*) AS count, sum(cost_usd) AS cost_usd, unnest(arg_max(
+                {{harness: harness, tool: tool, file: file, session_id: session_id, tokens: tokens, calls: calls}},
+                cost_usd))
+            FROM (FROM (SELECT conversation_id, call_id, sum(cost_usd) AS cost_usd, sum(calls) AS calls,
+                               max(tokens) AS tokens, max(size) AS size, min(segment_id) AS segment_id,
+                               any_value(COLUMNS(['harness', 'tool', 'file', 'session_id']))
+                        FROM {_SENT} WHERE part = 'tool_result' AND call_id IS NOT NULL GROUP BY 1, 2) {chosen})
+            HAVING count(*) > 0""",
+    )
+    return found[0] if found else None
+
+
+def costly_results(calls: Calls) -> Results | None:
+    return _results(calls, f"WHERE cost_usd > {_COSTLY_RESULT_USD}")
+
+
+def repeated_reads(calls: Calls) -> Results | None:
+    """A file that was read to the same size while an earlier reading was still in the context."""
+    return _results(
+        calls,
+        """WHERE file IS NOT NULL AND NOT regexp_matches(tool, '(?i)edit|write|patch|replace')
+           QUALIFY row_number() OVER (PARTITION BY segment_id, file, size ORDER BY calls DESC) > 1""",
     )

@@ -32,9 +32,6 @@ def rebuild_usd(tokens: str, share_1h: str = SHARE_1H) -> str:
     return str(_RATES.rebuild_usd(SQLExpression(tokens), SQLExpression(share_1h)))
 
 
-_FRESH_USD = _RATES.fresh_usd(_or_zero("uncached_tokens"), *_WRITES)
-# For each token that the cache did not serve.
-USD_PER_FRESH_TOKEN = f"coalesce({_FRESH_USD} / nullif(uncached_tokens + cache_write_tokens, 0), 0)"
 # What the call cost apart from its reads and writes, which no cache policy changes.
 _CACHE_USD = _RATES.fresh_usd(SQLExpression("0"), *_WRITES) + _RATES.read_usd(_or_zero("cache_read_tokens"))
 FIXED_USD = f"(cost_usd - coalesce({_CACHE_USD}, 0))"

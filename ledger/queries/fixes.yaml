@@ -6,10 +6,12 @@ ttl_expired:
     Come back within the TTL, or compact before a break. `cacheprof whatif` shows whether a longer TTL
     or keep-warm would have paid.
 ttl_expired/slow tool:
+  title: The cache expires while a tool runs
   any: >-
     Run long commands in the background, so that the agent keeps talking while they run. If it was waiting
     for your permission, allow that command. `cacheprof run --keep-warm` covers both.
 ttl_expired/slow generation:
+  title: The cache expires during a long reply
   any: The TTL counts from the start of a request. Lower the effort or the output limit, or use the 1h TTL.
 model_changed:
   title: The model changes mid-conversation
@@ -126,13 +128,7 @@ below_minimum:
   any: None is needed. The prompt is shorter than this model can cache.
 unexplained:
   title: Misses whose cause is out of sight
-  any: &record Record such a session with `cacheprof run`, which sees the prompt and can name the change.
-unexplained/opening prompt:
-  title: The cache breaks in the tools, system prompt or first message
-  any: *record
-unexplained/earlier call:
-  title: The cache falls back to an earlier call
-  any: *record
+  any: Record such a session with `cacheprof run`, which sees the prompt and can name the change.
 unexplained/no change:
   title: The provider drops entries
   any: Probably nothing on your side. If it keeps happening behind a gateway, make its routing sticky.
@@ -156,13 +152,41 @@ unused_tools:
   title: Tools that were never called fill the prompt
   any: Remove them before the next session. Changing the tools of one that is under way loses its cache.
   claude-code: >-
-    From the next session on, disable the MCP servers with /mcp, and name the built-in tools in
-    `--disallowedTools`. Doing it mid-session loses the cache.
+    From the next session on, name them in `--disallowedTools`. Doing it mid-session loses the cache.
 unused_tools/mcp:
-  any: Switch off their MCP servers before the next session. Doing it mid-session loses the cache.
+  any: Leave them out of their MCP servers' tool lists before the next session. Doing it mid-session loses the cache.
 unused_tools/built-in:
   any: Remove them before the next session. Changing the tools of one that is under way loses its cache.
   claude-code: Name them in `--disallowedTools` when you start the next session. Doing it mid-session loses the cache.
+unused_servers:
+  title: MCP servers that were never called fill the prompt
+  any: Switch them off before the next session. Doing it mid-session loses the cache.
+  claude-code: Disable them with /mcp before the next session. Doing it mid-session loses the cache.
+  codex: Set `enabled = false` under their `[mcp_servers.NAME]` in config.toml before the next session.
+unused_skills:
+  title: Skills that were never used are listed in the prompt
+  any: Remove them, or the plugin that brings them, before the next session.
+  claude-code: 'Remove them, or put `disable-model-invocation: true` in their SKILL.md, before the next session.'
+costly_results:
+  title: Single results cost over a dollar each to carry
+  any: Ask for a range of lines or a quieter command, or have a subagent read it and report back.
+repeated_reads:
+  title: Unchanged files are read again
+  any: Tell the agent, in its memory file, not to read a file again that it has in its context.
+compact_at:
+  title: Contexts grow large before they are compacted
+  any: Compact, or start a new session, at about {tokens} tokens.
+  claude-code: 'Set `"autoCompactWindow": {tokens}` in settings.json.'
+  codex: Set `model_auto_compact_token_limit = {tokens}` in config.toml.
+fresh_start:
+  title: Large conversations are resumed after their cache has expired
+  any: After a long break, start a new session with a short brief, unless the task needs the whole history.
+  claude-code: After a long break, use /clear and give a short brief, unless the task needs the whole history.
+  codex: After a long break, use /new and give a short brief, unless the task needs the whole history.
+subagent_model:
+  title: Subagents run on a costly model
+  any: Give the subagents that only search or read a cheaper model.
+  claude-code: 'Put `model: haiku` in the agent''s file, or set CLAUDE_CODE_SUBAGENT_MODEL for all of them.'
 large_results:
   title: Long tool results are carried on every turn
   any: >-

@@ -86,7 +86,7 @@ def _find(calls: Calls, given: str) -> Row | None:
 
 def stored_prompts(calls: Calls, conversation_id: str | None) -> dict[str, StoredPrompt]:
     query = """SELECT *, [{path: '', ttl: it.ttl, index: it.block} FOR it IN marked] AS markers
-               FROM prompts WHERE conversation_id = $id"""
+               FROM prompts WHERE conversation_id = $id AND blocks IS NOT NULL"""
     return {it.request_id: it for it in calls.rows(StoredPrompt, query, id=conversation_id)}
 
 

@@ -10,15 +10,19 @@ from classifier.wording import plural, safe
 from ledger import rates
 from ledger.filters import start_of_day
 from ledger.queries.calls import Calls
+from ledger.queries.expressions import PROMPT
 from ledger.storage.literals import quote
 
+_PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 GROUPINGS = {
     "kind": "kind",
     "session": "session_id",
     "model": "model",
-    "day": "epoch_ms(started_at) // 900000",  # every time zone's midnight falls on a quarter of an hour
+    **dict.fromkeys(_PERIODS, "epoch_ms(started_at) // 900000"),  # every midnight falls on a quarter of an hour
     "project": "project",
     "harness": "harness",
+    "branch": "git_branch",
+    "agent-type": "agent_type",
     "tag": "tag",
     "user": "user_label",
 }
@@ -88,6 +92,9 @@ class Totals(Struct, kw_only=True):
 
 class Group(Totals):
     key: str | None = None
+    started_at: datetime | None = None  # these three are for a session
+    project: str | None = None
+    title: str | None = None
 
 
 class Summary(Totals):
@@ -145,6 +152,7 @@ class Turn(Struct, frozen=True):
     wasted_usd: float | None
     rewrites: str | None
     unread: str | None
+    prompt_tokens: int | None
 
 
 class Extent(Struct, frozen=True):
@@ -158,18 +166,20 @@ class Extent(Struct, frozen=True):
 def summary(calls: Calls, by: str = "kind", limit: int | None = None) -> Summary:
     """The totals, with up to `limit` groups beneath them: the costliest first, or the last days in order."""
     groups = f"SELECT {GROUPINGS[by]} AS key, {_SUMS} FROM calls GROUP BY 1"
-    if by == "day":
-        groups = _by_local_day(calls, groups)
-    order = "key DESC" if by == "day" else "cost_usd DESC NULLS LAST, key"
+    if by in _PERIODS:
+        groups = _by_local_period(calls, groups, _PERIODS[by])
+    order = "key DESC" if by in _PERIODS else "cost_usd DESC NULLS LAST, key"
     found = calls.rows(
         Summary,
         f"""WITH groups AS MATERIALIZED ({groups})
             SELECT count(*) AS group_count, {_ADDED}, {quote(by)} AS "by",
-                   (SELECT list(it ORDER BY {"key" if by == "day" else order})
+                   (SELECT list(it ORDER BY {"key" if by in _PERIODS else order})
                     FROM (FROM groups ORDER BY {order} LIMIT {limit or "ALL"}) it) AS groups
             FROM groups HAVING count(*) > 0""",
     )
     total = found[0] if found else Summary(by=by)
+    if by == "session":
+        _describe_sessions(calls, total.groups)
     if total.unpriced_requests > 0:
         query = "SELECT DISTINCT model FROM calls WHERE cost_usd IS NULL AND uncached_tokens IS NOT NULL"
         total.unpriced_models = [
@@ -178,19 +188,32 @@ def summary(calls: Calls, by: str = "kind", limit: int | None = None) -> Summary
     return total
 
 
-def _by_local_day(calls: Calls, quarters: str) -> str:
+def _describe_sessions(calls: Calls, groups: list[Group]) -> None:
+    query = """SELECT session_id AS key, min(started_at) AS started_at, any_value(project) AS project
+               FROM calls WHERE session_id IN (SELECT unnest($keys::VARCHAR[])) GROUP BY 1"""
+    described = {it.key: it for it in calls.rows(Group, query, keys=[it.key for it in groups])}
+    for group in groups:
+        if group.key in described:
+            group.started_at, group.project = described[group.key].started_at, described[group.key].project
+
+
+def _by_local_period(calls: Calls, quarters: str, layout: str) -> str:
     """Midnight is Python's, as for --since. DuckDB's own misreads a POSIX time zone."""
     utc_days = calls.column(date, "SELECT DISTINCT started_at::DATE FROM calls WHERE started_at IS NOT NULL")
     days = {day + timedelta(shift) for day in utc_days for shift in (-1, 0, 1)} or {date.today()}
-    starts = ", ".join(f"('{day}', epoch_ms(TIMESTAMP '{start_of_day(day)}') // 900000)" for day in days)
+    starts = ", ".join(
+        f"('{day.strftime(layout)}', epoch_ms(TIMESTAMP '{start_of_day(day)}') // 900000)" for day in days
+    )
     return f"""SELECT day AS key, sum(COLUMNS(* EXCLUDE (key, day, start)))
                FROM ({quarters}) ASOF LEFT JOIN (VALUES {starts}) days(day, start) ON key >= start GROUP BY 1"""
 
 
-def turns(calls: Calls, limit: int) -> list[Turn]:
-    """The last calls, oldest first."""
+def turns(calls: Calls, limit: int, kinds: tuple[str, ...] = ()) -> list[Turn]:
+    """The last calls, oldest first. Unless they are asked for, counts of tokens are left out: they come in dozens."""
+    chosen = f"kind IN ({', '.join(map(quote, kinds))})" if kinds else "kind IS DISTINCT FROM 'token_count'"
     columns = ", ".join(Turn.__struct_fields__)
-    return calls.rows(Turn, f"SELECT {columns} FROM calls ORDER BY started_at DESC LIMIT {limit}")[::-1]
+    query = f"SELECT {columns} FROM (SELECT *, {PROMPT} AS prompt_tokens FROM calls) ORDER BY started_at DESC"
+    return calls.where(chosen).rows(Turn, f"{query} LIMIT {limit}")[::-1]
 
 
 def extent(calls: Calls) -> Extent:

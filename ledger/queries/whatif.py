@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from ledger.queries import context, policies
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import rebuild_usd
+from ledger.queries.habits import SIZES, Habits, habits
 from ledger.queries.policies import PRICED, TTLS, tokens_read
 from ledger.queries.totals import Summary, summary
 
@@ -40,17 +41,22 @@ class WhatIf(policies.Replay, frozen=True):
     pause_share: float | None
     break_even_share: float | None
     shaping_savings: dict[str, float]
+    compact_at: dict[int, float]  # the bill, by the size of context at which the agent compacts
+    habits: Habits
     wasted_usd: float | None
     unpriced_requests: int
     totals: Summary
 
 
 def whatif(calls: Calls, max_pings: int) -> WhatIf:
-    totals = summary(calls)
+    totals, found = summary(calls), habits(calls)
+    savings = dict.fromkeys(SIZES, 0.0) | {it.at_tokens: it.saving_usd for it in found.compactions}
     return WhatIf(
         **asdict(policies.replay(calls, max_pings)),
         **asdict(_pauses(calls)),
-        shaping_savings=context.composition(calls).shaping_savings,
+        shaping_savings=context.composition(context.charged(calls)).shaping_savings,
+        compact_at={size: (totals.cost_usd or 0) - saving for size, saving in savings.items()},
+        habits=found,
         wasted_usd=totals.wasted_usd,
         unpriced_requests=totals.unpriced_requests,
         totals=totals,

@@ -70,7 +70,7 @@ class Recorder:
             if row := self._salvage(exchange):
                 with self.faults.survive("write a row"):
                     self.inbox.append(msgspec.json.encode(row) + b"\n")
-                row.prompt = None
+                row.prompt, row.pieces = None, ()
                 if row.uncached_tokens is not None:
                     self._uncounted.append(row)
                 yield row

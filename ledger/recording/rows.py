@@ -1,40 +1,46 @@
 """Builds a call's rows of `requests` and of `prompts`."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from classifier import headers
 from classifier.cache.analyst import Analysis
 from classifier.cache.blocks import MAX_PARTS
-from classifier.cache.context import ContextShare, blocks_read, shares_of
 from classifier.cache.diagnosis import provider_agrees
-from classifier.cache.layout import NewBlock, layout_of
+from classifier.cache.layout import NewBlock, blocks_read, layout_of
 from classifier.call import Call
+from classifier.carry.context import Piece
 from classifier.values import Labels, Reply, Usage
+from classifier.vocabulary import TURNS
 from ledger.row import Pass, Row
 
 _MAX_MARKERS = 100
 
 
-class Prompt(Struct, kw_only=True):
+class Prompt(Struct, kw_only=True, omit_defaults=True):
     request_id: str
     conversation_id: str
-    account: str
-    cache_key: str | None
-    base_id: str | None
-    kept: list[tuple[int, int]]
-    blocks: list[NewBlock]
-    blocks_read: int
-    marked: list[dict[str, int | str]]  # the `block` and the `ttl` of each marker
-    fill: list[ContextShare]
-    tools_called: list[str]
+    segment_id: str | None = None
+    carried_tokens: int | None = None
+    reply: Sequence[Piece] = ()
+    # The rest is known only where the request was seen.
+    account: str | None = None
+    cache_key: str | None = None
+    base_id: str | None = None
+    kept: list[tuple[int, int]] | None = None
+    blocks: list[NewBlock] | None = None
+    blocks_read: int | None = None
+    marked: list[dict[str, int | str]] | None = None  # the `block` and the `ttl` of each marker
 
 
 class NewRow(Row):
     """A line of the inbox."""
 
     prompt: Prompt | None = None
+    pieces: Sequence[Piece] = ()
 
 
 def row_of(call: Call, analysis: Analysis, labels: Labels) -> NewRow:
@@ -60,7 +66,7 @@ def row_of(call: Call, analysis: Analysis, labels: Labels) -> NewRow:
         markers = call.request.markers if rewrite.original_markers is None else rewrite.original_markers
         row.markers = list(markers[:_MAX_MARKERS])
         row.breakpoints, row.breakpoints_1h = len(markers), sum(marker.ttl == "1h" for marker in markers)
-    row.prompt = _prompt(call, analysis)
+    row.prompt = _with_blocks(_prompt(analysis), analysis)
     return row
 
 
@@ -68,14 +74,23 @@ def _milliseconds(seconds: float) -> float:
     return round(max(0, seconds) * 1000, 1)  # the clock can jump back during a call
 
 
-def _prompt(call: Call, analysis: Analysis) -> Prompt:
+def _prompt(analysis: Analysis) -> Prompt:
+    trace = analysis.trace
+    prompt = Prompt(request_id=trace.id, conversation_id=trace.conversation_id)
+    if analysis.step:
+        context = analysis.step.context
+        prompt.segment_id, prompt.carried_tokens = context.segment_id, context.tokens
+        prompt.reply = context.reply if trace.kind in TURNS else ()
+    return prompt
+
+
+def _with_blocks(prompt: Prompt, analysis: Analysis) -> Prompt:
     trace, previous = analysis.trace, analysis.previous
     base = previous if previous and previous.conversation_id == trace.conversation_id else None
     layout = layout_of(base.blocks if base else (), trace.blocks)
     read = blocks_read(trace.blocks, trace.usage.read or 0, trace.usage.prompt) if trace.usage else 0
-    return Prompt(
-        request_id=trace.id,
-        conversation_id=trace.conversation_id,
+    return replace(
+        prompt,
         account=trace.account,
         cache_key=trace.cache_key,
         base_id=base.id if base and layout.kept else None,
@@ -83,8 +98,6 @@ def _prompt(call: Call, analysis: Analysis) -> Prompt:
         blocks=layout.blocks,
         blocks_read=read,
         marked=[{"block": marker.index, "ttl": marker.ttl} for marker in trace.markers[:_MAX_MARKERS]],
-        fill=shares_of(trace, read),
-        tools_called=sorted(set(call.reply.tool_names)),
     )
 
 
@@ -120,6 +133,7 @@ def new_row(analysis: Analysis, reply: Reply) -> NewRow:
         shared_idle_seconds=reuse.shared_idle_seconds and round(reuse.shared_idle_seconds, 3),
         shared_with=reuse.shared_with,
     )
+    row.prompt, row.pieces = _prompt(analysis), analysis.step.added if analysis.step else ()
     if miss := analysis.miss:
         row.miss_cause = miss.cause.name
         row.miss_location = miss.cause.location

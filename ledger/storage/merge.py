@@ -55,18 +55,35 @@ def load_lines(db: DuckDBPyConnection, files: list[Path]) -> int:
     largest = max((file.stat().st_size for file in files), default=0)
     if not largest:
         return 0
-    prompt = ", ".join(f'"{name}" {kind}' for name, kind in columns(db, "prompts").items())
+    prompt, piece = (
+        ", ".join(f'"{name}" {kind}' for name, kind in columns(db, table).items()) for table in ("prompts", "pieces")
+    )
     db.execute(
         """CREATE OR REPLACE TEMP TABLE incoming AS FROM read_json($files, format = 'newline_delimited',
                columns = $columns, ignore_errors = true, maximum_object_size = $longest,
                hive_partitioning = false)""",
         {
             "files": [literal_path(file) for file in files],
-            "columns": columns(db, "requests") | {"prompt": f"STRUCT({prompt})"},
+            "columns": columns(db, "requests") | {"prompt": f"STRUCT({prompt})", "pieces": f"STRUCT({piece})[]"},
             "longest": min(_LONGEST_LINE, max(2**20, largest)),
         },
     )
+    # First, since a call that turns out to be a repeat may still open a segment that later calls carry.
+    add_pieces(
+        db,
+        """SELECT * REPLACE (segment AS segment_id, id AS request_id, coalesce(start, 0) AS start)
+           FROM (SELECT prompt.segment_id AS segment, id, unnest(pieces, recursive := true) FROM incoming)""",
+    )
+    db.execute("ALTER TABLE incoming DROP pieces")
     return merge_incoming(db)
+
+
+def add_pieces(db: DuckDBPyConnection, query: str) -> None:
+    db.execute(
+        f"""INSERT INTO pieces BY NAME
+            SELECT DISTINCT ON (segment_id, start) COLUMNS(lambda name: name NOT IN ('segment', 'id'))
+            FROM ({query}) ANTI JOIN pieces USING (segment_id, start) ORDER BY segment_id, start"""
+    )
 
 
 def merge_incoming(db: DuckDBPyConnection) -> int:

@@ -7,6 +7,7 @@ from duckdb import DuckDBPyConnection
 from ledger.errors import UserError
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+CARRY = Path(__file__).with_name("carry.sql").read_text()  # a query on `calls`
 
 
 def version(db: DuckDBPyConnection, path: Path) -> int:
@@ -32,6 +33,8 @@ def migrate(db: DuckDBPyConnection, path: Path) -> None:
         db.begin()
         db.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
         db.execute(migration.read_text())
+        if number == len(MIGRATIONS):
+            db.execute(f"CREATE OR REPLACE VIEW carry AS WITH calls AS (FROM requests) FROM ({CARRY})")
         db.execute(f"INSERT INTO schema_version VALUES ({number})")
         db.commit()
 

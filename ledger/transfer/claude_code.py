@@ -6,34 +6,28 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from classifier.carry.items import Item, texts
 from classifier.dialects.anthropic import bill, read_diagnosis
-from classifier.json_values import model_name, name, obj
+from classifier.json_values import model_name, name, obj, text
 from classifier.values import Json, Reply
-from ledger.transfer.transcript_rows import LoggedCall, check_counts, project_of
+from ledger.transfer.claude_code_content import Block, Content, blocks_in, reply_items, sent_items, typed_text
+from ledger.transfer.transcript_rows import LoggedCall, check_counts, first_words
 
 _LONGEST_CALL = 900  # seconds
 _LOADS = {"Skill": "a skill", "ToolSearch": "a tool"}
 
 
-class _Input(Struct):
-    subagent_type: Any = None
-
-
-class _Block(Struct):
-    id: Any = None
-    name: Any = None  # of the tool that it calls
-    input: _Input | list[Any] | str | None = None
-
-
 class _Message(Struct):
     id: str | None = None
-    content: list[_Block | str] | str | None = None
+    content: Content = None
     model: str | None = None
     usage: Json | None = None
     diagnostics: Json | None = None
 
 
 class _Attachment(Struct):
+    type: Any = None
+    content: Any = None
     source: Any = None
     sent: Any = None
     came: Any = None
@@ -65,6 +59,8 @@ class Line(Struct, rename="camel"):
     prompt_id: str | None = None
     is_meta: bool | None = None
     is_compact_summary: bool | None = None
+    ai_title: Any = None
+    custom_title: Any = None
     version: Any = None
     effort: Any = None
     cwd: str | None = None
@@ -88,6 +84,8 @@ class _Thread(Struct):
     after_microcompaction: bool = False
     after_rewind: bool = False
     called: list[str] = []  # the tools that the last reply called
+    items: list[Item] = []
+    words: str | None = None
     last_call: LoggedCall | None = None
     model: str | None = None  # of the side call that is awaiting its result
     user_prompt_id: str | None = None
@@ -97,6 +95,12 @@ class _Thread(Struct):
         is_result = line.source_tool_assistant_uuid is not None or line.tool_use_result is not None
         self.after_tool = is_result or (self.after_tool and bool(line.is_meta))  # such as a skill's text
         is_typed = not (self.after_tool or line.is_meta or line.is_compact_summary or line.is_sidechain)
+        blocks = blocks_in(line.message.content if line.message else None)
+        self.items += sent_items(
+            blocks, "summary" if line.is_compact_summary else "reminder" if line.is_meta else "user"
+        )
+        if not (line.is_meta or line.is_compact_summary):
+            self.words = first_words(typed_text(blocks)) or self.words
         if is_typed and follows:
             self.after_rewind = follows is not self.last_call
         self.user_prompt_id = name(line.prompt_id or (line.uuid if is_typed else None)) or self.user_prompt_id
@@ -106,8 +110,10 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     calls: dict[str, LoggedCall] = {}
     by_line: dict[str | None, LoggedCall] = {}  # the last call at or before each line, along its parents
     threads: dict[str, _Thread] = {}
-    tool_uses: dict[str | None, tuple[LoggedCall, _Block]] = {}
+    tool_uses: dict[str | None, tuple[LoggedCall, Block]] = {}
+    generated_title = custom_title = None
     for outer in lines:
+        generated_title, custom_title = outer.ai_title or generated_title, outer.custom_title or custom_title
         if outer.uuid and (before := by_line.get(outer.parent_uuid)):
             by_line[outer.uuid] = before
         line = _subagents_line(outer, tool_uses.get(outer.parent_tool_use_id)) or outer
@@ -121,7 +127,10 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
             if parent and isinstance(line.tool_use_result, _ToolResult) and name(line.tool_use_result.agent_id):
                 _note_subagent(parent, line.tool_use_result.agent_id)
         elif line.subtype == "compact_boundary":
-            thread.after_compaction = True
+            thread.after_compaction, thread.items = True, []
+        elif line.attachment and line.attachment.type == "skill_listing":
+            listing = f"skills are available\n{text(line.attachment.content)}"
+            thread.items += texts("reminder", listing, len(listing))
         elif line.subtype == "microcompact_boundary":
             thread.after_microcompaction = True
         elif line.attachment and line.attachment.sent:
@@ -133,15 +142,19 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
                 calls[call.key] = call
                 threads[key] = _Thread(user_prompt_id=thread.user_prompt_id, last_call=call)
             calls[call.key].is_cut_short = line is not outer
-            for block in _tool_uses(line):
+            blocks = blocks_in(line.message.content if line.message else None)
+            calls[call.key].reply_items += reply_items(blocks)
+            for block in (it for it in blocks if name(it.name)):
                 threads[key].called.append(block.name)
                 tool_uses[name(block.id)] = calls[call.key], block
             if line.uuid:
                 by_line[line.uuid] = calls[call.key]
+    for call in calls.values():
+        call.title = first_words(text(custom_title or generated_title))
     return iter(calls.values())
 
 
-def _subagents_line(line: Line, started_by: tuple[LoggedCall, _Block] | None) -> Line | None:
+def _subagents_line(line: Line, started_by: tuple[LoggedCall, Block] | None) -> Line | None:
     """Some versions copy a subagent's lines into its parent's transcript, as progress."""
     if not (isinstance(line.data, _Progress) and isinstance(inner := line.data.message, Line)):
         return None
@@ -152,19 +165,13 @@ def _subagents_line(line: Line, started_by: tuple[LoggedCall, _Block] | None) ->
     if started_by and inner.agent_id:
         parent, tool_use = started_by
         _note_subagent(parent, inner.agent_id)
-        inner.attribution_agent = name(tool_use.input.subagent_type) if isinstance(tool_use.input, _Input) else None
+        inner.attribution_agent = name(tool_use.arguments.get("subagent_type"))
     return inner
 
 
 def _note_subagent(parent: LoggedCall, agent_id: str) -> None:
     if agent_id not in parent.started_agents:
         parent.started_agents.append(agent_id)
-
-
-def _tool_uses(line: Line) -> list[_Block]:
-    content = line.message and line.message.content
-    blocks = content if isinstance(content, list) else []
-    return [block for block in blocks if isinstance(block, _Block) and name(block.name)]
 
 
 def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall | None:
@@ -200,6 +207,8 @@ def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall
         loaded=next((_LOADS[tool] for tool in thread.called if tool in _LOADS), None),
         version=name(line.version),
         effort=name(line.effort),
-        project=project_of(line.cwd),
+        items=thread.items,
+        words=thread.words,
+        folder=line.cwd,
         git_branch=name(line.git_branch),
     )

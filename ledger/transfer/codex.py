@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from classifier.json_values import count, name, obj, text
+from classifier.cache.blocks import weight
+from classifier.carry.items import Item, texts, tool_call
+from classifier.json_values import count, items, name, obj, text
 from classifier.values import Json, Usage
-from ledger.transfer.transcript_rows import LoggedCall, check_counts, project_of, reply_of
+from ledger.transfer.transcript_rows import LoggedCall, check_counts, first_words, reply_of
 
 _TIERS = {"fast": "priority", "priority": "priority", "flex": "flex"}
 
@@ -28,6 +30,11 @@ class _Payload(Struct):
     service_tier: Any = None
     thread_settings: Any = None
     role: Any = None
+    call_id: Any = None
+    content: Any = None
+    arguments: Any = None
+    input: Any = None
+    output: Raw = Raw()
     name: Any = None
     turn_id: Any = None
     root_turn_id: Any = None
@@ -45,6 +52,39 @@ class Line(Struct):
     payload: _Payload
 
 
+class _History(Struct):
+    """What has been logged since the last count of tokens."""
+
+    sent: list[Item] = []
+    answered: list[str] = []  # the tools that the last reply called, unless the user has spoken since
+    words: str | None = None
+    reply: list[Item] = []
+    results: list[Item] = []  # of this reply's own calls, which some versions log before its count
+
+    def take(self, item: _Payload) -> None:
+        kind, call_id = text(item.type), name(item.call_id)
+        said = [text(obj(it).get("text")) for it in items(item.content)]
+        if kind.endswith("_call"):
+            arguments = item.arguments or item.input
+            self.reply.append(tool_call(name(item.name) or kind, call_id, arguments, len(str(arguments))))
+        elif kind.endswith("_output"):
+            is_early = any(it.call_id == call_id for it in self.reply)
+            (self.results if is_early else self.sent).append(
+                Item("tool_result", weight(bytes(item.output)), None, call_id)
+            )
+        elif item.role == "assistant":
+            self.reply.append(Item("assistant", sum(map(len, said))))
+        elif kind == "message":
+            part = "user" if item.role == "user" else "reminder"
+            self.sent += (it for words in said for it in texts(part, words, len(words)))
+            typed = [words for words in said if part == "user" and not words.startswith(("<", "# AGENTS.md"))]
+            if typed:
+                self.words, self.answered = first_words(typed[-1]), []
+
+    def next(self) -> "_History":
+        return _History(self.results, [it.tool for it in self.reply if it.tool])
+
+
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     """A compaction can come before the first line that names a model, and then takes the next call's."""
     calls, model = list(_calls(lines)), None
@@ -57,8 +97,7 @@ def _calls(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     meta, origin, model, totals, prompt_id = None, "", None, None, None
     effort = version = tier = None
     has_record = after_compaction = after_rewind = False
-    called: list[str] = []  # by the reply that is being logged
-    answered: list[str] = []  # by the one before it, unless the user has spoken since
+    history = _History()
     for line in lines:
         payload, found = line.payload, None
         if line.type == "session_meta":
@@ -74,10 +113,8 @@ def _calls(lines: Iterable[Line]) -> Iterator[LoggedCall]:
             after_rewind = True
         elif line.type == "compacted":
             after_compaction = True
-        elif line.type == "response_item" and payload.role == "user":
-            answered = []
-        elif line.type == "response_item" and text(payload.type).endswith("_call"):
-            called.append(name(payload.name) or "a tool")
+        elif line.type == "response_item":
+            history.take(payload)
         elif line.type == "token_usage_record":
             found, has_record = (name(payload.response_id), obj(payload.usage)), True
         elif payload.type == "token_count" and (info := obj(payload.info)).get("total_token_usage", totals) != totals:
@@ -103,14 +140,17 @@ def _calls(lines: Iterable[Line]) -> Iterator[LoggedCall]:
                 agent_id=name(about.id) if is_subagent else None,
                 after_compaction=after_compaction,
                 after_rewind=after_rewind,
-                after_tools=tuple(answered),
+                after_tools=tuple(history.answered),
                 version=version,
                 effort=effort,
-                project=project_of(about.cwd),
+                items=history.sent,
+                reply_items=history.reply,
+                words=history.words,
+                folder=text(about.cwd),
                 git_branch=name(obj(about.git).get("branch")),
             )
             after_compaction = after_rewind = False
-            answered, called = called, []
+            history = history.next()
 
 
 def _usage(reported: Json) -> Usage:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from classifier.carry.items import Item, tool_call
 from classifier.json_values import Count, items, name, obj
 from classifier.values import Usage
 from ledger.transfer.transcript_rows import LoggedCall, reply_of
@@ -20,7 +21,10 @@ class _Tokens(Struct):
 
 
 class _ToolCall(Struct):
+    id: Any = None
     name: Any = None
+    args: Any = None
+    result: Raw = Raw()
 
 
 class Line(Struct, rename="camel"):
@@ -36,7 +40,7 @@ class Line(Struct, rename="camel"):
     tool_calls: list[_ToolCall] = []
 
 
-def read(lines: Iterable[Line], project: str | None) -> Iterator[LoggedCall]:
+def read(lines: Iterable[Line], folder: str | None) -> Iterator[LoggedCall]:
     header, prompt_id = Line(), None
     messages: dict[str, Line] = {}
     for line in lines:
@@ -44,9 +48,11 @@ def read(lines: Iterable[Line], project: str | None) -> Iterator[LoggedCall]:
         messages |= {it.id: it for it in (line, *line.messages) if it.id}
     is_subagent = header.kind == "subagent"
     answered: tuple[str, ...] = ()
+    sent: list[Item] = []
     for key, message in messages.items():
         if message.type == "user" and not any("functionResponse" in obj(it) for it in items(message.content)):
             prompt_id, answered = name(key), ()
+            sent.append(Item("user", len(str(message.content))))
         if message.tokens and message.tokens.input and message.timestamp:
             at = message.timestamp.timestamp()
             yield LoggedCall(
@@ -61,9 +67,16 @@ def read(lines: Iterable[Line], project: str | None) -> Iterator[LoggedCall]:
                 user_prompt_id=None if is_subagent else prompt_id,
                 agent_id=name(header.session_id) if is_subagent else None,
                 after_tools=answered,
-                project=project,
+                items=sent,
+                reply_items=[Item("assistant", len(str(message.content))), *map(_call_item, message.tool_calls)],
+                folder=folder,
             )
             answered = tuple(name(it.name) or "a tool" for it in message.tool_calls)
+            sent = [Item("tool_result", len(it.result), call_id=name(it.id)) for it in message.tool_calls]
+
+
+def _call_item(call: _ToolCall) -> Item:
+    return tool_call(name(call.name), name(call.id), call.args, len(str(call.args)))
 
 
 def _usage(tokens: _Tokens) -> Usage:

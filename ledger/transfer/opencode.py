@@ -2,20 +2,23 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
-from classifier.json_values import Count, name
-from classifier.values import Usage
+from classifier.carry.items import Item, tool_call
+from classifier.framing import parse
+from classifier.json_values import Count, name, obj, text
+from classifier.values import Json, Unreadable, Usage
 from ledger.errors import UserError
-from ledger.transfer.transcript_rows import LoggedCall, decoded, project_of, reply_of
+from ledger.transfer.transcript_rows import LoggedCall, decoded, reply_of
 
 _MESSAGES = """SELECT CAST(iif(json_valid(data), json_set(data, '$.id', id), data) AS BLOB)
                FROM message WHERE session_id = ? ORDER BY time_created, id"""
+_PARTS = "SELECT message_id, CAST(data AS BLOB) FROM part WHERE session_id = ? ORDER BY id"
 
 
 class _Session(Struct):
@@ -54,6 +57,17 @@ class _Message(Struct):
     summary: Any = None  # true of a compaction
     finish: Any = None
     tokens: _Tokens | None = None
+    said: list[Item] = []  # these two are filled in from its parts
+    results: list[Item] = []
+
+    def take(self, part: Json) -> None:
+        state, call_id = obj(part.get("state")), name(part.get("callID"))
+        if part.get("type") == "tool":
+            arguments = state.get("input")
+            self.said.append(tool_call(name(part.get("tool")), call_id, arguments, len(str(arguments))))
+            self.results.append(Item("tool_result", len(text(state.get("output"))), call_id=call_id))
+        elif words := text(part.get("text")):
+            self.said.append(Item("thinking" if part.get("type") == "reasoning" else "assistant", len(words)))
 
 
 def read_database(path: Path, on_bad: Callable[[int], None]) -> Iterator[LoggedCall]:
@@ -61,8 +75,12 @@ def read_database(path: Path, on_bad: Callable[[int], None]) -> Iterator[LoggedC
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
             sessions = {row[0]: _Session(*row) for row in db.execute("SELECT id, parent_id, directory FROM session")}
             for session in sessions.values():
-                messages = (data for (data,) in db.execute(_MESSAGES, [session.id]))
-                yield from _calls(session, _root_of(session, sessions), decoded(messages, _Message, on_bad))
+                lines = (data for (data,) in db.execute(_MESSAGES, [session.id]))
+                messages = {it.id: it for it in decoded(lines, _Message, on_bad)}
+                for message_id, part in db.execute(_PARTS, [session.id]):
+                    with suppress(KeyError, Unreadable):
+                        messages[message_id].take(obj(parse(part)))
+                yield from _calls(session, _root_of(session, sessions), messages.values())
     except sqlite3.Error as error:
         raise UserError(f"not readable as OpenCode's database: {error}") from error
 
@@ -107,7 +125,9 @@ def _calls(session: _Session, root: str, messages: Iterable[_Message]) -> Iterat
             agent_id=name(session.id) if session.parent_id else None,
             after_compaction=previous is not None and previous.summary is True,
             after_tools=("a tool",) if previous and previous.finish == "tool-calls" else (),
-            project=project_of(session.directory),
+            items=previous.results if previous else [],
+            reply_items=message.said,
+            folder=session.directory,
         )
         previous = message
 

@@ -68,8 +68,9 @@ def import_parquet(db: DuckDBPyConnection, path: Path, prompts: Path | None = No
 
 def import_ledger(db: DuckDBPyConnection, other: Path) -> Read:
     with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
-        requests, prompts = Path(folder, "requests.parquet"), Path(folder, "prompts.parquet")
+        requests, prompts, pieces = (Path(folder, f"{it}.parquet") for it in ("requests", "prompts", "pieces"))
         with Ledger(other).snapshot() as source:
-            source.table("requests").write_parquet(str(requests))
-            source.table("prompts").write_parquet(str(prompts))
+            for path in (requests, prompts, pieces):
+                source.table(path.stem).write_parquet(str(path))
+        merge.add_pieces(db, f"FROM read_parquet({quote(pieces)})")
         return import_parquet(db, requests, prompts)

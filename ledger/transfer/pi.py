@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from classifier.json_values import Count, name
+from classifier.carry.items import Item, tool_call
+from classifier.json_values import Count, items, name, obj, text
 from classifier.values import Usage
-from ledger.transfer.transcript_rows import LoggedCall, project_of, reply_of
+from ledger.transfer.transcript_rows import LoggedCall, first_words, reply_of
 
 
 class _Usage(Struct, rename="camel"):
@@ -32,6 +33,8 @@ class _Message(Struct, rename="camel"):
     response_id: Any = None
     stop_reason: Any = None
     tool_name: Any = None
+    tool_call_id: Any = None
+    content: Any = None
     timestamp: float | None = None  # of the request's start, in milliseconds
 
 
@@ -47,22 +50,27 @@ class Line(Struct, rename="camel"):
 
 
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
-    session, project, prompt_id, effort, last_id = "", None, None, None, None
+    session, folder, prompt_id, effort, last_id = "", None, None, None, None
     last = _Message()
     after_compaction = after_rewind = False
     answered: list[str] = []
+    sent: list[Item] = []
+    words = None
     for line in lines:
         message, at = line.message or _Message(), line.timestamp.timestamp()
         after_rewind |= line.parent_id not in (None, last_id)
         last_id = line.id
         if line.type == "session":
-            session, project = name(line.id) or "", project_of(line.cwd)
+            session, folder = name(line.id) or "", text(line.cwd)
         elif line.type == "thinking_level_change":
             effort = name(line.thinking_level)
         elif message.role == "user":
             prompt_id, answered = f"{session}/{line.id}", []
+            words = first_words(_text_of(message))
+            sent.append(Item("user", len(_text_of(message))))
         elif message.role == "toolResult":
             answered.append(name(message.tool_name) or "a tool")
+            sent.append(Item("tool_result", len(_text_of(message)), call_id=name(message.tool_call_id)))
         elif message.role == "assistant":
             last = message
         usage = message.usage if message.role == "assistant" else line.usage
@@ -83,7 +91,25 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
                 after_rewind=after_rewind,
                 after_tools=tuple(answered),
                 effort=effort,
-                project=project,
+                items=sent,
+                reply_items=list(_reply_items(message)),
+                words=words,
+                folder=folder,
             )
-            after_compaction, after_rewind, answered = False, False, []
+            after_compaction, after_rewind, answered, sent = False, False, [], []
         after_compaction |= line.type == "compaction"
+
+
+def _text_of(message: _Message) -> str:
+    return text(message.content) or "".join(text(obj(it).get("text")) for it in items(message.content))
+
+
+def _reply_items(message: _Message) -> Iterator[Item]:
+    for block in map(obj, items(message.content)):
+        if block.get("type") == "toolCall":
+            arguments = block.get("arguments")
+            yield tool_call(name(block.get("name")), name(block.get("id")), arguments, len(str(arguments)))
+        elif block.get("type") == "thinking":
+            yield Item("thinking", len(text(block.get("thinking"))))
+        else:
+            yield Item("assistant", len(text(block.get("text"))))

@@ -7,18 +7,25 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from classifier.cache.analyst import Analyst
 from classifier.cache.lineage import Link
 from classifier.cache.logged import Log
 from classifier.cache.trace import Place, Since, Trace
+from classifier.carry.context import Context, Hash, Piece, Step, grown, pieces_of, shrunk
+from classifier.carry.items import Item, with_hidden_thinking
+from classifier.framing import without_lone_surrogates
 from classifier.json_values import count, model_name, name, obj, text
 from classifier.sellers import logged_seller
 from classifier.tables import Tables
 from classifier.values import TTL_SECONDS, Charge, Reply, Usage
+from classifier.vocabulary import TURNS
 from ledger.prices import Pricer
 from ledger.recording.rows import new_row
 from ledger.row import Row, row_id
+
+_WORDS_SHOWN = 80  # characters
 
 
 class LoggedCall(Struct, kw_only=True):
@@ -43,7 +50,11 @@ class LoggedCall(Struct, kw_only=True):
     loaded: str | None = None
     version: str | None = None
     effort: str | None = None
-    project: str | None = None
+    items: list[Item] = []  # what its prompt has that the call before it neither had nor answered
+    reply_items: list[Item] = []
+    words: str | None = None  # the first that the user typed to set it off. Like the next two, they are never stored
+    title: str | None = None  # of its session
+    folder: str | None = None
     git_branch: str | None = None
 
 
@@ -54,7 +65,7 @@ def decoded[T](lines: Iterable[bytes], shape: type[T], on_bad: Callable[[int], N
             yield decoder.decode(line)
         except (ValueError, RecursionError):
             try:
-                yield msgspec.convert(json.loads(line), shape)  # it accepts half an emoji, which agents do write
+                yield decoder.decode(without_lone_surrogates(json.dumps(json.loads(line)).encode()))  # half an emoji
             except (ValueError, RecursionError):
                 if line.strip():
                     on_bad(number)
@@ -64,8 +75,12 @@ def reply_of(usage: Usage, model: Any, response_id: Any = None) -> Reply:
     return Reply(id=name(response_id), model=model_name(model), charges=[Charge(usage)], opening=usage)
 
 
-def project_of(folder: Any) -> str | None:
+def _project_of(folder: Any) -> str | None:
     return name(text(folder).replace("\\", "/").rpartition("/")[2])
+
+
+def first_words(typed: str) -> str | None:
+    return " ".join(typed[: 4 * _WORDS_SHOWN].split())[:_WORDS_SHOWN] or None
 
 
 def check_counts(usage: Any) -> None:
@@ -76,6 +91,7 @@ def check_counts(usage: Any) -> None:
 
 class _Thread(Struct):
     end: Trace | None = None
+    context: Context | None = None
     prompts: list[int] = []
     version: str | None = None
 
@@ -84,6 +100,28 @@ class _Thread(Struct):
         versions = (self.version or "", call.version or "") if is_upgraded else None
         return Log(self.prompts, call.after_microcompaction, versions, call.loaded)
 
+    def step(self, call: LoggedCall, segment_id: str, hashed: Hash) -> Step:
+        """`segment_id` is for a new one, should the call need it."""
+        before, usage, prompt_id = self.context, call.reply.opening, call.user_prompt_id
+        tokens = usage.prompt if usage else 0
+        if before is None or call.after_compaction:
+            kept = [it for it in before.pieces[:1] if it.part == "opening" and it.tokens < tokens] if before else []
+            opened = grown(Context(segment_id), kept, sum(it.tokens for it in kept), is_all_seen=False)
+            new = pieces_of(call.items, opened.context, prompt_id, hashed)
+            if kept and not any(it.part == "summary" for it in new):
+                new = [Piece("summary", size=tokens), *new]
+            step = grown(opened.context, new, tokens, is_all_seen=bool(kept))
+            step = Step(step.context, step.context.pieces)
+        else:
+            new = [*before.reply, *pieces_of(call.items, before, prompt_id, hashed)]
+            if tokens >= before.tokens:
+                step = grown(before, new, tokens, is_all_seen=False)
+            else:
+                step = shrunk(segment_id, before, new, tokens)
+        reply = pieces_of(with_hidden_thinking(call.reply_items, call.reply.usage), Context(""), prompt_id, hashed)
+        self.context = replace(step.context, user_prompt_id=prompt_id, reply=tuple(reply))
+        return Step(self.context, step.added)
+
     def advance(self, call: LoggedCall, trace: Trace) -> None:
         self.end, self.version = trace, call.version
         prompt = trace.usage.prompt if trace.usage else 0
@@ -91,17 +129,23 @@ class _Thread(Struct):
         self.prompts.append(prompt)
 
 
-def rows_of(calls: Iterable[LoggedCall], tables: Tables, pricer: Pricer, tag: str | None) -> Iterator[Row]:
-    analyst = Analyst(tables, b"")
+def rows_of(
+    calls: Iterable[LoggedCall], file_name: str, analyst: Analyst, pricer: Pricer, tag: str | None
+) -> Iterator[Row]:
+    """A fork's file repeats calls and then goes its own way, so each file has segments of its own."""
+    tables = analyst.tables
     threads: dict[str, _Thread] = {}
     for call in calls:
         thread = threads.get(call.thread) or threads.setdefault(call.thread, _Thread())
         trace = _trace_of(call, thread.end, tables)
         abandoned = thread.end if call.after_rewind else None
         link = Link(thread.end, call.after_compaction, abandoned) if thread.end else None
-        row = new_row(analyst.explain(trace, link, call.reply.diagnosis, thread.log_before(call)), call.reply)
+        analysis = analyst.explain(trace, link, call.reply.diagnosis, thread.log_before(call))
+        if call.kind in TURNS:
+            analysis.step = thread.step(call, row_id(file_name, trace.id), analyst.hasher.label)
+        row = new_row(analysis, call.reply)
         row.source, row.rule, row.outcome = "transcript", "transcript", "ok"
-        row.project, row.git_branch, row.tag = call.project, call.git_branch, tag
+        row.project, row.git_branch, row.tag = _project_of(call.folder), call.git_branch, tag
         row.lower_bound = call.is_cut_short
         row.started_agents = call.started_agents or None
         pricer.price(row)

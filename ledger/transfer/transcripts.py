@@ -8,12 +8,14 @@ from typing import IO, NamedTuple
 
 import msgspec
 
+from classifier.cache.analyst import Analyst
 from ledger.config import Config
 from ledger.errors import UserError
 from ledger.prices import Pricer
 from ledger.storage.inbox import Inbox
+from ledger.storage.paths import hash_key
 from ledger.transfer import claude_code, codex, gemini_cli, opencode, pi
-from ledger.transfer.transcript_rows import LoggedCall, decoded, project_of, rows_of
+from ledger.transfer.transcript_rows import LoggedCall, decoded, rows_of
 
 MAX_LINE_BYTES = 256 * 2**20
 _SQLITE = b"SQLite format 3\0"
@@ -33,18 +35,20 @@ class Read(NamedTuple):
 class TranscriptReader:
     def __init__(self, ledger: Path, config: Config, tag: str | None) -> None:
         self._tag = tag
-        self._inbox, self._tables, self._pricer = Inbox(ledger), config.tables(), Pricer(config.prices)
+        self._inbox, self._pricer = Inbox(ledger), Pricer(config.prices)
+        self._analyst = Analyst(config.tables(), hash_key(ledger))
 
     def read(self, path: Path, file: IO[bytes]) -> Read:
         bad: list[int] = []
         found = 0
-        for rows in batched(rows_of(_calls_in(path, file, bad.append), self._tables, self._pricer, self._tag), 2000):
+        calls, name = calls_in(path, file, bad.append), path.name.partition(".")[0]
+        for rows in batched(rows_of(calls, name, self._analyst, self._pricer, self._tag), 2000):
             self._inbox.append(msgspec.json.Encoder().encode_lines(rows))
             found += len(rows)
         return Read(found, tuple(bad))
 
 
-def _calls_in(path: Path, file: IO[bytes], on_bad: Callable[[int], None]) -> Iterator[LoggedCall]:
+def calls_in(path: Path, file: IO[bytes], on_bad: Callable[[int], None]) -> Iterator[LoggedCall]:
     lines: Iterator[bytes] = iter(lambda: file.readline(MAX_LINE_BYTES), b"")
     opening = list(islice(lines, 3))
     if opening and opening[0].startswith(_SQLITE):
@@ -59,14 +63,14 @@ def _calls_in(path: Path, file: IO[bytes], on_bad: Callable[[int], None]) -> Ite
     if any(line.payload for line in shapes):
         return codex.read(decoded(lines, codex.Line, on_bad))
     if any(line.project_hash for line in shapes):
-        return gemini_cli.read(decoded(lines, gemini_cli.Line, on_bad), _gemini_project(path))
+        return gemini_cli.read(decoded(lines, gemini_cli.Line, on_bad), _gemini_folder(path))
     if any(line.type == "session" for line in shapes):
         return pi.read(decoded(lines, pi.Line, on_bad))
     return claude_code.read(decoded(lines, claude_code.Line, on_bad))
 
 
-def _gemini_project(path: Path) -> str | None:
+def _gemini_folder(path: Path) -> str | None:
     for folder in path.parents[:3]:
         with suppress(OSError, ValueError):
-            return project_of((folder / ".project_root").read_text().strip())
+            return (folder / ".project_root").read_text().strip()
     return None

@@ -14,6 +14,8 @@ _COMMANDS = (
     "turns",
     "misses",
     "why {miss}",
+    "profile",
+    "profile --by tool",
     "advise",
     "whatif",
     "report --html {folder}/report.html",
@@ -48,12 +50,16 @@ def multiply(ledger: Path, rows: int) -> None:
         copies = -(-rows // db.sql("SELECT count(*) FROM requests").fetchall()[0][0])
         db.execute(
             f"""INSERT INTO requests SELECT * EXCLUDE (n) REPLACE (
-                    {fresh("id", "flow_id", "previous_id", "session_id", "conversation_id", "response_id")},
+                    {fresh("id", "flow_id", "previous_id", "response_id")},
+                    {fresh("session_id", "conversation_id", "user_prompt_id")},
                     started_at - INTERVAL ((n * 365 * 86400) // {copies}) SECOND AS started_at,
                     {", ".join(f"{column} * (0.5 + (hash(n) % 1000) / 1000) AS {column}" for column in scaled)})
                 FROM requests, range(1, {copies}) copies(n) ORDER BY n DESC, started_at;
-                INSERT INTO prompts SELECT * EXCLUDE (n) REPLACE ({fresh("request_id", "conversation_id", "base_id")})
-                FROM prompts, range(1, {copies}) copies(n) ORDER BY n DESC"""
+                INSERT INTO prompts SELECT * EXCLUDE (n) REPLACE (
+                    {fresh("request_id", "conversation_id", "base_id", "segment_id")})
+                FROM prompts, range(1, {copies}) copies(n) ORDER BY n DESC;
+                INSERT INTO pieces SELECT * EXCLUDE (n) REPLACE ({fresh("request_id", "segment_id", "user_prompt_id")})
+                FROM pieces, range(1, {copies}) copies(n) ORDER BY n DESC"""
         )
 
 

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ from classifier.wording import dollars, percent
 from ledger.config import load_config
 from ledger.filters import Filters
 from ledger.ledger import Ledger
+from ledger.names import name_of
 from ledger.queries.advice import Advice, review
 from ledger.queries.context import Composition
 from ledger.queries.totals import NO_USAGE
@@ -39,7 +41,7 @@ _PARTS_SHOWN = 6
 def command(ledger: Path, filters: Filters, config: str | None, limit: int, with_context: bool, as_json: bool) -> None:
     """Say what to change, the costliest first."""
     with Ledger(ledger).calls(filters) as calls:
-        found = review(calls, load_config(config).keep_warm.max_pings, limit)
+        found = review(calls, load_config(config).keep_warm.max_pings, limit, partial(name_of, ledger))
     if as_json:
         print_json({"advice": found.advice, "wasted_usd": found.totals.wasted_usd, "context": found.context})
     elif not found.totals.requests:
@@ -50,6 +52,8 @@ def command(ledger: Path, filters: Filters, config: str | None, limit: int, with
         show(*render(found.advice) if found.advice else [text("Nothing to fix.", "green")])
         if found.context.parts and (found.advice or with_context):
             show(*_render_context(found.context))
+        if found.context.requests < found.totals.requests:
+            show("", text(f"Tools, skills and results are judged on the last {found.context.requests:,} calls.", "dim"))
         show(*footnotes(found.totals.caveats()))
 
 

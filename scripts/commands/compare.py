@@ -31,7 +31,7 @@ _MEASURES: dict[str, tuple[str, Callable[[Any], str]]] = {
 @selection_options
 @json_option
 def command(a: str, b: str, ledger: Path, filters: Filters, as_json: bool) -> None:
-    """Set two sessions or tags side by side."""
+    """Set two sessions, tags or days side by side."""
     with Ledger(ledger).calls(filters) as calls:
         first, second = arm(calls, a), arm(calls, b)
     if as_json:

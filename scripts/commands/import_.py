@@ -9,7 +9,7 @@ from classifier.wording import plural, safe
 from ledger.errors import UserError
 from ledger.ledger import Ledger, LedgerBusy
 from ledger.recording.running_totals import forget_running_totals
-from scripts.importing import sources
+from ledger.transfer import sources
 from scripts.options import config_option, json_option, ledger_option
 from scripts.output.data import print_json
 

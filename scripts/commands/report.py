@@ -19,6 +19,7 @@ from scripts.output.terminal import (
     footnotes,
     label,
     line,
+    local,
     number,
     show,
     show_nothing,
@@ -50,6 +51,8 @@ def command(ledger: Path, filters: Filters, by: str, html: Path | None, as_json:
             if not (as_json or as_csv):
                 return
         found = report(calls, by, None if as_json or as_csv else _GROUPS_SHOWN)
+    if by == "session":
+        _add_titles(found, ledger)
     if as_json:
         print_json(fields_of(found))
     elif as_csv:
@@ -58,6 +61,15 @@ def command(ledger: Path, filters: Filters, by: str, html: Path | None, as_json:
         show(*render(found))
     else:
         show_nothing(ledger, filters)
+
+
+def _add_titles(found: Report, ledger: Path) -> None:
+    from ledger.names import Names  # which imports every reader of transcripts
+
+    titled = found.groups[:_GROUPS_SHOWN]
+    names = Names(ledger, (it.key for it in titled))
+    for group in titled:
+        group.title = names.get(group.key)
 
 
 def headline(report: totals.Summary) -> Iterator[RenderableType]:
@@ -80,12 +92,16 @@ def render(report: Report) -> Iterator[RenderableType]:
     by, is_wide = report.by, console().width >= 100
     costliest = max(group.cost_usd or 0 for group in report.groups) or 1
     counts = [number(title, is_optional=True) for title in ("read", "written", "uncached", "output")]
+    counts = [] if by == "session" else counts  # its label needs the room
     headings = [label(by), number("calls"), *counts, number("hit"), number("wasted"), number("cost"), BAR]
     rows: list[list[Cell]] = [
         [
-            (it.key or "-")[: 13 if by == "session" else None],
+            _session_label(it) if by == "session" else it.key or "-",
             f"{it.requests:,}",
-            *map(tokens, (it.cache_read_tokens, it.cache_write_tokens, it.uncached_tokens, it.output_tokens)),
+            *map(
+                tokens,
+                (it.cache_read_tokens, it.cache_write_tokens, it.uncached_tokens, it.output_tokens)[: len(counts)],
+            ),
             percent(it.hit_rate),
             text(dollars(it.wasted_usd), "red") if it.wasted_usd else "-",
             dollars(it.cost_usd, is_partial=it.unpriced_requests > 0),
@@ -94,6 +110,10 @@ def render(report: Report) -> Iterator[RenderableType]:
         for it in report.groups
     ]
     yield from (*headline(report), "", table(headings, rows, gap=2 if is_wide else 1), *footnotes(_notes(report)))
+
+
+def _session_label(session: totals.Group) -> str:
+    return " ".join(filter(None, ((session.key or "-")[:8], local(session.started_at), session.project, session.title)))
 
 
 def _notes(report: Report) -> Iterator[str]:
@@ -105,3 +125,5 @@ def _notes(report: Report) -> Iterator[str]:
     yield from report.caveats()
     if report.misses:
         yield "`cacheprof misses` says why each miss happened."
+    if report.cost_usd:
+        yield "`cacheprof profile` shows which prompts, tools and files the rest went on."

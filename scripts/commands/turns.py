@@ -1,7 +1,9 @@
 from pathlib import Path
+from typing import get_args
 
 import click
 
+from classifier.vocabulary import Kind
 from classifier.wording import VERDICT_STYLES, dollars, tokens, verdict
 from ledger.filters import Filters
 from ledger.ledger import Ledger
@@ -25,24 +27,21 @@ from scripts.output.terminal import (
 @click.command()
 @selection_options
 @click.option("-n", "--limit", type=click.IntRange(1), default=30, help="How many calls to show.")
+@click.option("--kind", "kinds", multiple=True, type=click.Choice(get_args(Kind)), metavar="KIND", help="Only these.")
 @json_option
 @csv_option
-def command(ledger: Path, filters: Filters, limit: int, as_json: bool, as_csv: bool) -> None:
+def command(ledger: Path, filters: Filters, limit: int, kinds: tuple[str, ...], as_json: bool, as_csv: bool) -> None:
     """List the last calls, with what each read, wrote and cost."""
     with Ledger(ledger).calls(filters) as calls:
-        turns = totals.turns(calls, limit)
+        turns = totals.turns(calls, limit, kinds)
     if as_json:
         print_json(turns)
     elif as_csv:
         print_csv(turns)
     elif turns:
-        described = [
-            Column("time", is_optional=True),
-            label("kind", is_optional=True),
-            label("model", is_optional=True),
-        ]
-        counts = [number(title, is_optional=True) for title in ("read", "write")]
-        show(table(["id", *described, *counts, number("cost"), "cache"], map(_cells, turns), gap=1))
+        counts = [number(title, is_optional=True) for title in ("prompt", "read", "write", "uncached", "out")]
+        headings = [Column("time", is_optional=True), label("kind", is_optional=True), *counts]
+        show(table(["id", *headings, label("model", is_optional=True), number("cost"), "cache"], map(_cells, turns), 1))
     else:
         show_nothing(ledger, filters)
 
@@ -55,9 +54,9 @@ def _cells(turn: totals.Turn) -> list[Cell]:
         text(turn.id[:8], "dim"),
         local(turn.started_at, "%H:%M"),
         turn.kind,
+        *map(tokens, (turn.prompt_tokens, turn.cache_read_tokens, turn.cache_write_tokens)),
+        *map(tokens, (turn.uncached_tokens, turn.output_tokens)),
         short_model(turn.model),
-        tokens(turn.cache_read_tokens),
-        tokens(turn.cache_write_tokens),
         dollars(turn.cost_usd),
         text(f"{result} {note}".strip(), VERDICT_STYLES[result]),
     ]

@@ -18,6 +18,7 @@ from scripts.output.terminal import (
     Cell,
     bar,
     footnotes,
+    label,
     line,
     number,
     show,
@@ -25,6 +26,8 @@ from scripts.output.terminal import (
     table,
     text,
 )
+
+_SUBAGENTS_SHOWN = 3
 
 
 @click.command()
@@ -50,7 +53,7 @@ def command(
     turns: int,
     as_json: bool,
 ) -> None:
-    """Replay your calls under other cache policies."""
+    """Replay your calls under other cache policies and ways of working."""
     if (remove is None) != (tail is None):
         raise click.UsageError("--remove and --tail go together.")
     if remove is None and click.get_current_context().get_parameter_source("turns") is not ParameterSource.DEFAULT:
@@ -69,7 +72,7 @@ def command(
     elif edit:
         show(*_edit(edit))
     else:
-        show(*_policies(result), *_pauses(result), *_recommendation(result), *notes)
+        show(*_policies(result), *_pauses(result), *_habits(result), *_recommendation(result), *notes)
 
 
 def _policies(result: WhatIf) -> Iterator[RenderableType]:
@@ -103,6 +106,18 @@ def _pauses(result: WhatIf) -> Iterator[RenderableType]:
             f"The tokens at stake in pauses of 5 to 60 minutes are {percent(result.pause_share or 0)} of what "
             f"the 1h TTL would write. It pays above {result.break_even_share:.1%}."
         )
+
+
+def _habits(result: WhatIf) -> Iterator[RenderableType]:
+    found = result.habits
+    rows = [[f"compacting at {tokens(it.at_tokens)} tokens", it.range] for it in found.compactions]
+    if found.fresh_starts:
+        rows.append(["starting afresh after a large cache expired", dollars(found.fresh_starts.saving_usd)])
+    for it in found.cheaper_subagents[:_SUBAGENTS_SHOWN]:
+        rows.append([f"{it.name or 'untyped'} subagents on {it.model}", dollars(it.saving_usd)])
+    if rows:
+        yield from ("", table([label("way of working (estimate)"), number("saves")], rows))
+        yield text(found.assumptions.sentence if found.compactions else "Quality is not measured.", "dim")
 
 
 def _recommendation(result: WhatIf) -> Iterator[RenderableType]:

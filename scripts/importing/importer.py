@@ -1,9 +1,7 @@
 """Reads files into the ledger, each through the pipeline that live traffic takes."""
 
 import gc
-import lzma
 import os
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
@@ -11,20 +9,18 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple, cast
 
-from classifier.compression import zstd
 from classifier.values import Labels
 from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.recording.recorder import Recorder
 from ledger.transfer import har, parquet
+from ledger.transfer.sources import DAMAGED, Format, format_of, open_source
 from ledger.transfer.transcripts import Read, TranscriptReader
 from scripts.importing.ordering import Message, in_order
-from scripts.importing.sources import Format, format_of, open_source
 
 _PARALLEL_BYTES = 32 * 2**20  # below this, starting more processes costs more than it saves
 _CALLS_BETWEEN_SAVES = 1000
-_DAMAGED = (UserError, OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)
 
 
 class Outcome(NamedTuple):
@@ -39,7 +35,7 @@ def import_files(files: list[Path], ledger: Path, config: str | None, labels: La
     for path in files:
         try:
             by_format.setdefault(format_of(path), []).append(path)
-        except _DAMAGED as error:
+        except DAMAGED as error:
             yield Outcome(path, error=str(error))
     yield from _transcripts(by_format.get("transcript", []), partial(_transcript, ledger, config, labels.tag))
     if traffic := [(path, kind) for kind in ("capture", "har") for path in by_format.get(kind, [])]:
@@ -76,7 +72,7 @@ def _transcript(ledger: Path, config: str | None, tag: str | None, path: Path) -
     try:
         with open_source(path) as file:
             return Outcome(path, _reader(ledger, config, tag).read(path, file))
-    except _DAMAGED as error:
+    except DAMAGED as error:
         return Outcome(path, error=str(error))
 
 
@@ -92,7 +88,7 @@ class _TrafficFile:
         try:
             with open_source(self._path) as file:
                 yield from self._messages(file, self._bad.append)
-        except _DAMAGED as problem:
+        except DAMAGED as problem:
             self._error = str(problem)
 
     @property

@@ -85,14 +85,14 @@ def test_waste_with_no_known_cause_is_still_advice(lab):
     assert advice(lab)["unexplained"]["usd"] == lab.wasted > 0
 
 
-@pytest.mark.parametrize(("prefix", "remedy"), [("mcp__a__", "MCP servers"), ("", "--disallowedTools")])
+@pytest.mark.parametrize(("prefix", "remedy"), [("mcp__a__", "/mcp"), ("", "--disallowedTools")])
 def test_idle_tools_are_removed_in_their_own_way_and_between_sessions(lab, prefix, remedy):
     agent = lab.agent(tools=[tool("Read", 10), *(tool(f"{prefix}T{number}", 3000) for number in range(9))])
     agent.ask("Go.")
     for _ in range(12):
         agent.use("Read", 10)
-    fix = advice(lab)["unused_tools"]["fix"]
-    assert (remedy in fix, "MCP" in fix, "next session" in fix) == (True, bool(prefix), True)
+    fix = advice(lab)["unused_servers" if prefix else "unused_tools"]["fix"]
+    assert (remedy in fix, "mcp" in fix, "next session" in fix) == (True, bool(prefix), True)
 
 
 def test_one_outlying_count_does_not_inflate_a_tool(lab):
@@ -102,13 +102,13 @@ def test_one_outlying_count_does_not_inflate_a_tool(lab):
 
 
 def test_what_fills_the_context_adds_up_to_the_prompt_bill(lab):
-    agent = lab.agent(tools=[tool("Read"), tool("Bash"), tool("mcp__idle", 40_000)], system=["Be brief."])
+    agent = lab.agent(tools=[tool("Read"), tool("Bash"), tool("mcp__idle__a", 40_000)], system=["Be brief."])
     agent.messages = [{"role": "user", "content": [text("Go.")]}]
     for name, size in [("Read", 30_000), ("Bash", 100)] * 6:
         agent.use(name, size)
     result = lab.json("advise")
-    assert [it["rule"] for it in result["advice"]] == ["large_results", "unused_tools"]
-    assert [it["name"] for it in result["context"]["unused_tools"]] == ["mcp__idle"]
+    assert {"large_results", "unused_servers"} <= {it["rule"] for it in result["advice"]}
+    assert [it["name"] for it in result["context"]["unused_tools"]] == ["mcp__idle__a"]
     assert result["context"]["parts"][0]["name"] == "Read"
     prompt_bill = lab.provider.bill - 12 * 400 * 20e-6
     assert sum(part["cost_usd"] for part in result["context"]["parts"]) == pytest.approx(prompt_bill, rel=0.002)

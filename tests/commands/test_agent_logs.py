@@ -66,7 +66,7 @@ def test_opencodes_database_while_it_is_being_written(ledger):
     with closing(sqlite3.connect(write(".local/share/opencode/opencode.db"), isolation_level=None)) as db:
         db.executescript(
             """PRAGMA journal_mode = WAL;
-               CREATE TABLE session (id, parent_id, directory);
+               CREATE TABLE session (id, parent_id, directory); CREATE TABLE part (id, message_id, session_id, data);
                CREATE TABLE message (id, session_id, time_created, data);
                INSERT INTO session VALUES ('a', NULL, '/shop'), ('b', 'a', '/shop')"""
         )

@@ -12,7 +12,8 @@ from tests.support.lab import Lab, cli
 ARCHIVE = Path(__file__).with_name("released") / "version-1.tar.xz"
 LAST_CALL_AT = 1_798_879_954
 
-REDEFINED = ("could_have_shared", "misses_fixed", "fix", "unasked_usd", "unasked_share")  # see the changelog
+# See the changelog.
+REDEFINED = ("could_have_shared", "misses_fixed", "shaping_savings", "fix", "unasked_usd", "unasked_share")
 
 
 @pytest.fixture

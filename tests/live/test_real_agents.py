@@ -34,6 +34,12 @@ def test_claude_code_costs_what_it_says_it_costs(ledger, tmp_path, agents):
         cli("import", "--ledger", target)
         assert query(target, TOTAL) == live
         assert query(target, PARENTS) == [("main", True, True)]
+        [session] = json.loads(cli("profile", "--json", "--ledger", target).stdout)
+        [prompt] = [it for it in session["children"] if it["level"] == "prompt"]
+        agents_in_it = [it["name"] for it in prompt["children"] if it["level"] == "agent"]
+        assert (prompt["name"], agents_in_it) == ('"PARENT"', ['Explore: "Read it."'])
+        files = json.loads(cli("profile", "--by", "file", "--json", "--ledger", target).stdout)
+        assert [(it["name"], it["uses"]) for it in files if it["id"]] == [("notes.txt", 2)]
 
 
 OTHERS = {
@@ -76,6 +82,9 @@ def test_other_agents_run_a_tool_loop(ledger, tmp_path, install_environment, har
     for target, expected in ((ledger, live), (tmp_path / "logs.duckdb", turns)):
         cli("import", "--ledger", target)
         assert query(target, TOTAL) == expected
+        assert query(target, "SELECT sum(cost_usd) > 0 FROM carry WHERE part = 'tool_result' AND file NOT NULL") == [
+            (True,)
+        ]
 
 
 @pytest.mark.agents

@@ -5,14 +5,18 @@ import gzip
 import lzma
 import os
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from pathlib import Path
 from typing import IO, Literal, cast
 
+from classifier.compression import zstd
 from ledger.errors import UserError
 
 type Format = Literal["capture", "har", "transcript", "parquet", "ledger"]
+
+DAMAGED = (UserError, OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)
 
 _READERS = 2
 _COMPRESSED = r"(\.gz|\.xz|\.zst)?$"
@@ -72,8 +76,6 @@ def signature(path: Path) -> str:
 
 def open_source(path: Path) -> IO[bytes]:
     if path.suffix == ".zst":
-        from classifier.compression import zstd  # an import with nothing new needs none of it
-
         return cast(IO[bytes], zstd.open(path))
     if path.suffix == ".xz":
         return cast(IO[bytes], lzma.open(path))
