@@ -23,7 +23,7 @@ _TYPES: dict[str, PartType] = {
     "image": "image",
     "document": "image",
 }
-_NESTING_KEYS = ("content", "source", "tool", "definition", "tool_references")
+_NESTING_KEYS = {"content", "source", "tool", "definition", "tool_references"}
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # the rest are free before any output
 _ATTRIBUTION = "x-anthropic-billing-header:"
 
@@ -91,22 +91,20 @@ def _read_block(prompt: PromptBuilder, path: str, section: Section, role: Role, 
 
 def _without_nested_markers(prompt: PromptBuilder, path: str, block: Json) -> Json:
     """Such as one on a document inside a tool's result. They cover the block that holds them."""
-
-    def unmarked(inner_path: str, inner: Any) -> Any:
-        if type(inner) is list:
-            return [unmarked(f"{inner_path}[{index}]", item) for index, item in enumerate(inner)]
-        if type(inner) is not dict:
-            return inner
-        inner = _without_nested_markers(prompt, inner_path, inner)
-        if "cache_control" not in inner:
-            return inner
-        prompt.mark(inner_path, inner["cache_control"], len(prompt.parts))
-        return without(inner, "cache_control")
-
-    for key in _NESTING_KEYS:
-        if type(block.get(key)) in (list, dict):
-            block = block | {key: unmarked(f"{path}.{key}", block[key])}
+    for key in _NESTING_KEYS & block.keys():
+        if type(block[key]) is not str:
+            block = block | {key: _unmarked(prompt, f"{path}.{key}", block[key])}
     return block
+
+
+def _unmarked(prompt: PromptBuilder, path: str, nested: Any) -> Any:
+    if type(nested) is list:
+        return [_unmarked(prompt, f"{path}[{index}]", item) for index, item in enumerate(nested)]
+    if type(nested) is not dict:
+        return nested
+    nested = _without_nested_markers(prompt, path, nested)
+    prompt.mark(path, nested.get("cache_control"), len(prompt.parts))
+    return without(nested, "cache_control")
 
 
 def _settings(body: Json) -> dict[str, Setting]:

@@ -77,14 +77,16 @@ def shares(calls: Calls, by: str) -> list[Share]:
         "by_segment",
         f"""SELECT {column} AS id, coalesce({column}, '[' || {otherwise} || ']') AS name, {_SUMS},
                    sum(tokens) FILTER (part IN ('tools', 'skill_list', 'memory')) AS opening_tokens,
-                   count(*) FILTER (part = 'tool_use' AND segment_id IS NULL) AS uses, max(calls) AS calls,
+                   count(*) FILTER (part = 'tool_use' AND segment_id IS NULL) AS replies, max(calls) AS calls,
+                   list(hash(call_id)) FILTER (part = 'tool_result' AND call_id IS NOT NULL) AS results,
                    any_value(session_id) AS session_id, any_value(agent_type) AS agent_type
             FROM ({CARRY}) GROUP BY 1, 2, segment_id, conversation_id""",
     )
     found = calls.rows(
         Share,
         f"""FROM (SELECT id, name, {_SUMS}, coalesce(median(opening_tokens), 0)::BIGINT AS opening_tokens,
-                         sum(uses) AS uses, sum(calls) AS carried_calls, arg_max(session_id, cost_usd) AS session_id,
+                         greatest(sum(replies), list_unique(flatten(list(results)))) AS uses,
+                         sum(calls) AS carried_calls, arg_max(session_id, cost_usd) AS session_id,
                          {"any_value(agent_type)" if by == "agent" else "NULL"} AS agent_type
                   FROM by_segment GROUP BY ALL)
             LEFT JOIN (SELECT {timed} AS id, min(started_at) AS started_at FROM calls GROUP BY 1) USING (id)

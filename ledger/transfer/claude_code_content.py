@@ -12,6 +12,7 @@ from classifier.framing import parse
 from classifier.json_values import name, obj, text
 
 _COMMAND = re.compile(r"<command-name>(.*?)</command-name>(?:.*?<command-args>(.*?)</command-args>)?", re.DOTALL)
+_OPENING = 1000  # characters
 _RESULT_OVERHEAD = 60  # bytes that stand for its id and its tags
 
 
@@ -63,8 +64,10 @@ def reply_items(blocks: list[Block]) -> Iterator[Item]:
 def typed_text(blocks: list[Block]) -> str:
     """What the user wrote, as opposed to what the agent put around it."""
     for words in (text(block.text).strip() for block in blocks):
-        if command := _COMMAND.search(words[:1000]):
+        if command := _COMMAND.search(words[:_OPENING]):
             return f"{command[1]} {command[2] or ''}"
+        if "<task-notification>" in words[:_OPENING]:
+            return "(a background task reported back)"
         if words and not words.startswith("<"):
             return words
     return ""

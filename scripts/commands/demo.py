@@ -7,10 +7,11 @@ from pathlib import Path
 import click
 
 from ledger.ledger import Ledger
-from ledger.queries import misses
+from ledger.queries import misses, profile
 from ledger.queries.report import report
 from ledger.storage.paths import data_folder, ledger_path
 from scripts.commands.misses import render_findings
+from scripts.commands.profile import share_table
 from scripts.commands.report import render
 from scripts.options import json_option
 from scripts.output.data import fields_of, print_json
@@ -38,9 +39,10 @@ def command(given: str | None, as_json: bool) -> None:
     with Ledger(ledger).calls() as everything:
         calls = everything.where(f"run_id = '{run_id}'")
         summary, findings = report(calls), misses.findings(calls, limit=5)
+        by_tool = profile.shares(calls, "tool")[:5]
     if as_json:
         print_json(fields_of(summary) | {"findings": findings, "ledger": ledger})
         return
-    show(*render(summary), "", *render_findings(findings))
+    show(*render(summary), "", *render_findings(findings), share_table(by_tool, "tool", summary.cost_usd or 1), "")
     click.echo(f"To explore it:\n  export CACHEPROF_LEDGER={shlex.quote(str(ledger))}")
-    click.echo("  cacheprof advise    # or: turns, why ID, whatif, report --html FILE")
+    click.echo("  cacheprof advise    # or: profile, turns, why ID, whatif, report --html FILE")

@@ -64,7 +64,7 @@ def command(
         show("None of these calls has a cost, so there is nothing to charge.", *footnotes(summary.caveats()))
     else:
         rest = summary.cost_usd - sum(it.cost_usd for it in shown) - sum(it.cost_usd for it in tree)
-        listing = _share_table(shown, by, summary.cost_usd) if by else table([label("session"), *_MONEY], _rows(tree))
+        listing = share_table(shown, by, summary.cost_usd) if by else table([label("session"), *_MONEY], _rows(tree))
         more = [f"The other {dollars(rest)} is not shown; -n shows more."] if dollars(abs(rest)) != dollars(0) else []
         show(listing, *footnotes([*more, _LEGEND, *summary.caveats()]))
 
@@ -104,7 +104,7 @@ def _rows(nodes: list[Node], depth: int = 0) -> Iterator[list[Cell]]:
         yield [text(f"{'  ' * depth}{len(hidden):,} more", "dim"), text(cost, "dim"), "", ""]
 
 
-def _share_table(shares: list[Share], by: str, bill: float) -> RenderableType:
+def share_table(shares: list[Share], by: str, bill: float) -> RenderableType:
     has_uses = by in ("tool", "server", "file", "skill")
     has_opening = has_uses and any(it.id and it.opening_tokens for it in shares)
     facts = {"used": has_uses, "carried for": by == "file", "opening tokens": has_opening}

@@ -35,11 +35,21 @@ def test_claude_code_costs_what_it_says_it_costs(ledger, tmp_path, agents):
         assert query(target, TOTAL) == live
         assert query(target, PARENTS) == [("main", True, True)]
         [session] = json.loads(cli("profile", "--json", "--ledger", target).stdout)
-        [prompt] = [it for it in session["children"] if it["level"] == "prompt"]
+        prompt = next(it for it in session["children"] if it["level"] == "prompt")
         agents_in_it = [it["name"] for it in prompt["children"] if it["level"] == "agent"]
         assert (prompt["name"], agents_in_it) == ('"PARENT"', ['Explore: "Read it."'])
         files = json.loads(cli("profile", "--by", "file", "--json", "--ledger", target).stdout)
         assert [(it["name"], it["uses"]) for it in files if it["id"]] == [("notes.txt", 2)]
+
+
+def test_parallel_subagents_land_under_the_calls_that_started_them(ledger, tmp_path, agents):
+    run_agent(ledger, agents, "claude", "-p", "PARENT TWICE", DISABLE_AUTOUPDATER="1", **KEYS)
+    cli("import", "--ledger", tmp_path / "transcripts.duckdb")
+    families = """SELECT DISTINCT child.agent_id, parent.response_id, child.user_prompt_id
+                  FROM requests child JOIN requests parent ON parent.id = child.parent_request_id ORDER BY 2"""
+    live = query(ledger, families)
+    assert [len(set(column)) for column in zip(*live, strict=True)] == [2, 2, 1]
+    assert query(tmp_path / "transcripts.duckdb", families) == live
 
 
 OTHERS = {

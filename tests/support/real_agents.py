@@ -39,6 +39,8 @@ def decide(body):
         return Answer(tool=reader, arguments=READERS[reader](str(Path("notes.txt").resolve())))
     if steps == 1 and "PARENT" in history and '"name": "Agent"' in tools:
         return Answer(tool="Agent", arguments={"description": "Look", "prompt": "Read it.", "subagent_type": "Explore"})
+    if steps == 2 and "TWICE" in history:  # while the first is still at work in the background
+        return Answer(tool="Agent", arguments={"description": "Too", "prompt": "You too.", "subagent_type": "Explore"})
     return Answer()
 
 
