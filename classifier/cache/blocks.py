@@ -24,8 +24,8 @@ _ENTRY_OVERHEAD = 400
 _MEDIA_BYTES = 6000
 # The objects whose keys the provider defines. Any other's keys are the user's text, and must not reach a path.
 _WRAPPER = re.compile(r"\.(function|custom|toolSpec|toolResult)|(\.toolResult)?\.(content|output)\[\d+\]")
-_MEDIA_OPENINGS = (b'"data":"', b'"bytes":"', b";base64,")
-_MEDIA = re.compile(rb"(?:%s)[A-Za-z0-9+/=]{%d,}+" % (b"|".join(_MEDIA_OPENINGS), _MEDIA_BYTES))
+_MEDIA_OPENINGS = (b'"data":', b'"bytes":', b";base64,")
+_MEDIA = re.compile(rb'(?:%s) ?"?[A-Za-z0-9+/=]{%d,}+' % (b"|".join(_MEDIA_OPENINGS), _MEDIA_BYTES))
 
 
 class Block(Struct, frozen=True, array_like=True, gc=False):

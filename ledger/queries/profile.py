@@ -72,6 +72,7 @@ class Node(Struct, kw_only=True):
 def shares(calls: Calls, by: str) -> list[Share]:
     """The costliest first. They add up to the bill."""
     column, otherwise = GROUPINGS[by]
+    otherwise = f"if(part = 'unattributed', {_PART}, {otherwise})"
     timed = column if by in ("prompt", "agent") else "NULL::VARCHAR"
     calls.keep_by_session(
         "by_segment",

@@ -23,11 +23,12 @@ SAME_CALL = (
        AND (weak.session_id = strong.session_id
             OR weak.harness = strong.harness AND abs(epoch(weak.started_at) - epoch(strong.started_at)) < 600)""",
 )
-# A call that an earlier release imported, which set no `lower_bound`, gives way to a new reading of its transcript.
+# A transcript's call that came without its pieces, from an export or an earlier release, gives way to a new reading.
 _IS_REREAD = """old.id = new.id AND old.source = 'transcript' AND old.session_id = new.session_id
-    AND old.lower_bound IS NULL AND new.lower_bound IS NOT NULL"""
+    AND new.prompt IS NOT NULL AND old.id NOT IN (SELECT request_id FROM prompts)"""
 _REREAD = f"""
-    UPDATE incoming new SET tag = coalesce(old.tag, new.tag) FROM requests old WHERE {_IS_REREAD};
+    UPDATE incoming new SET tag = coalesce(old.tag, new.tag), user_label = old.user_label
+    FROM requests old WHERE {_IS_REREAD};
     DELETE FROM requests old USING incoming new WHERE {_IS_REREAD}"""
 # A subagent's transcript does not name its parent, and the parent's may be read before or after it.
 _LINK_SUBAGENTS = """

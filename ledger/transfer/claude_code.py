@@ -11,7 +11,7 @@ from classifier.dialects.anthropic import bill, read_diagnosis
 from classifier.json_values import model_name, name, obj, text
 from classifier.values import Json, Reply
 from ledger.transfer.claude_code_content import Block, Content, blocks_in, reply_items, sent_items, typed_text
-from ledger.transfer.transcript_rows import LoggedCall, check_counts, first_words
+from ledger.transfer.transcript_rows import LoggedCall, check_counts, check_time, first_words
 
 _LONGEST_CALL = 900  # seconds
 _LOADS = {"Skill": "a skill", "ToolSearch": "a tool"}
@@ -71,6 +71,7 @@ class Line(Struct, rename="camel"):
     parent_tool_use_id: str | None = field(name="parentToolUseID", default=None)
 
     def __post_init__(self) -> None:
+        check_time(self.timestamp)
         if self.message and self.message.usage:
             check_counts(self.message.usage)
             if self.timestamp is None:

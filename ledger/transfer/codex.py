@@ -10,7 +10,7 @@ from classifier.cache.blocks import weight
 from classifier.carry.items import Item, texts, tool_call
 from classifier.json_values import count, items, name, obj, text
 from classifier.values import Json, Usage
-from ledger.transfer.transcript_rows import LoggedCall, check_counts, first_words, reply_of
+from ledger.transfer.transcript_rows import LoggedCall, check_counts, check_time, first_words, reply_of
 
 _TIERS = {"fast": "priority", "priority": "priority", "flex": "flex"}
 
@@ -30,6 +30,7 @@ class _Payload(Struct):
     service_tier: Any = None
     thread_settings: Any = None
     role: Any = None
+    namespace: Any = None
     call_id: Any = None
     content: Any = None
     arguments: Any = None
@@ -51,6 +52,9 @@ class Line(Struct):
     type: str
     payload: _Payload
 
+    def __post_init__(self) -> None:
+        check_time(self.timestamp)
+
 
 class _History(Struct):
     """What has been logged since the last count of tokens."""
@@ -66,7 +70,7 @@ class _History(Struct):
         said = [text(obj(it).get("text")) for it in items(item.content)]
         if kind.endswith("_call"):
             arguments = item.arguments or item.input
-            self.reply.append(tool_call(name(item.name) or kind, call_id, arguments, len(str(arguments))))
+            self.reply.append(tool_call(_tool_of(item), call_id, arguments, len(str(arguments))))
         elif kind.endswith("_output"):
             is_early = any(it.call_id == call_id for it in self.reply)
             (self.results if is_early else self.sent).append(
@@ -83,6 +87,12 @@ class _History(Struct):
 
     def next(self) -> "_History":
         return _History(self.results, [it.tool for it in self.reply if it.tool])
+
+
+def _tool_of(call: _Payload) -> str | None:
+    """An MCP server's tools are named as other agents name them."""
+    server = text(call.namespace).removesuffix("__")
+    return name(f"{server}__{text(call.name)}" if server.startswith("mcp__") else call.name or call.type)
 
 
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
@@ -112,7 +122,7 @@ def _calls(lines: Iterable[Line]) -> Iterator[LoggedCall]:
         elif payload.type == "thread_rolled_back":
             after_rewind = True
         elif line.type == "compacted":
-            after_compaction = True
+            after_compaction, history = True, _History(words=history.words)
         elif line.type == "response_item":
             history.take(payload)
         elif line.type == "token_usage_record":

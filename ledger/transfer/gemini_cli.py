@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from classifier.carry.items import Item, tool_call
 from classifier.json_values import Count, items, name, obj
 from classifier.values import Usage
-from ledger.transfer.transcript_rows import LoggedCall, reply_of
+from ledger.transfer.transcript_rows import LoggedCall, check_time, reply_of
 
 
 class _Tokens(Struct):
@@ -38,6 +38,9 @@ class Line(Struct, rename="camel"):
     model: Any = None
     tokens: _Tokens | None = None
     tool_calls: list[_ToolCall] = []
+
+    def __post_init__(self) -> None:
+        check_time(self.timestamp)
 
 
 def read(lines: Iterable[Line], folder: str | None) -> Iterator[LoggedCall]:

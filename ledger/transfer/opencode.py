@@ -14,7 +14,7 @@ from classifier.framing import parse
 from classifier.json_values import Count, name, obj, text
 from classifier.values import Json, Unreadable, Usage
 from ledger.errors import UserError
-from ledger.transfer.transcript_rows import LoggedCall, decoded, reply_of
+from ledger.transfer.transcript_rows import LoggedCall, check_time, decoded, reply_of
 
 _MESSAGES = """SELECT CAST(iif(json_valid(data), json_set(data, '$.id', id), data) AS BLOB)
                FROM message WHERE session_id = ? ORDER BY time_created, id"""
@@ -44,12 +44,15 @@ class _Times(Struct):
     """In milliseconds."""
 
     created: float
-    completed: float | None = None
+
+    def __post_init__(self) -> None:
+        check_time(self.created)
 
 
 class _Message(Struct):
     id: str
     time: _Times
+    role: Any = None
     prompt_id: Any = field(name="parentID", default=None)
     model: Any = field(name="modelID", default=None)
     provider: Any = field(name="providerID", default=None)
@@ -106,7 +109,10 @@ def _root_of(session: _Session, sessions: dict[str, _Session]) -> str:
 
 def _calls(session: _Session, root: str, messages: Iterable[_Message]) -> Iterator[LoggedCall]:
     previous: _Message | None = None
+    sent: list[Item] = []
     for message in messages:
+        if message.role == "user":
+            sent.append(Item("user", sum(it.size for it in message.said)))
         if message.tokens is None or not (usage := _usage(message.tokens)).prompt:
             continue
         kind = "compaction" if message.summary is True else "subagent" if session.parent_id else "main"
@@ -125,11 +131,11 @@ def _calls(session: _Session, root: str, messages: Iterable[_Message]) -> Iterat
             agent_id=name(session.id) if session.parent_id else None,
             after_compaction=previous is not None and previous.summary is True,
             after_tools=("a tool",) if previous and previous.finish == "tool-calls" else (),
-            items=previous.results if previous else [],
+            items=sent,
             reply_items=message.said,
             folder=session.directory,
         )
-        previous = message
+        previous, sent = message, list(message.results)
 
 
 def _usage(tokens: _Tokens) -> Usage:

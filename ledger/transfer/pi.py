@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from classifier.carry.items import Item, tool_call
 from classifier.json_values import Count, items, name, obj, text
 from classifier.values import Usage
-from ledger.transfer.transcript_rows import LoggedCall, first_words, reply_of
+from ledger.transfer.transcript_rows import LoggedCall, check_time, first_words, reply_of
 
 
 class _Usage(Struct, rename="camel"):
@@ -48,6 +48,10 @@ class Line(Struct, rename="camel"):
     message: _Message | None = None
     usage: _Usage | None = None  # of a compaction or a branch's summary
 
+    def __post_init__(self) -> None:
+        check_time(self.timestamp)
+        check_time(self.message.timestamp if self.message else None)
+
 
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     session, folder, prompt_id, effort, last_id = "", None, None, None, None
@@ -65,7 +69,7 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
         elif line.type == "thinking_level_change":
             effort = name(line.thinking_level)
         elif message.role == "user":
-            prompt_id, answered = f"{session}/{line.id}", []
+            prompt_id, answered = f"{line.id}/{session}", []
             words = first_words(_text_of(message))
             sent.append(Item("user", len(_text_of(message))))
         elif message.role == "toolResult":

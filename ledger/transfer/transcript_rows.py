@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ from ledger.prices import Pricer
 from ledger.recording.rows import new_row
 from ledger.row import Row, row_id
 
+_LAST_SECOND = 2**33  # in the year 2242
 _WORDS_SHOWN = 80  # characters
 
 
@@ -81,6 +83,13 @@ def _project_of(folder: Any) -> str | None:
 
 def first_words(typed: str) -> str | None:
     return " ".join(typed[: 4 * _WORDS_SHOWN].split())[:_WORDS_SHOWN] or None
+
+
+def check_time(moment: datetime | float | None) -> None:
+    """A number is in milliseconds."""
+    seconds = moment.timestamp() if isinstance(moment, datetime) else (moment or 0) / 1000
+    if not 0 <= seconds < _LAST_SECOND:
+        raise ValueError("a time is out of range")
 
 
 def check_counts(usage: Any) -> None:

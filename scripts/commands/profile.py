@@ -114,7 +114,7 @@ def share_table(shares: list[Share], by: str, bill: float) -> RenderableType:
         figures = (f"{it.uses:,}x", plural(it.carried_calls, "call"), tokens(it.opening_tokens))
         chosen = [figure if it.id else "" for figure, is_shown in zip(figures, facts.values(), strict=True) if is_shown]
         name = _short_path(it.name) if by == "file" else it.name
-        rows.append([text(name, "" if it.id else "dim"), *_money(it), percent(it.cost_usd / bill), *chosen])
+        rows.append([text(name, "" if it.id else "dim"), *_money(it), percent(round(it.cost_usd / bill, 6)), *chosen])
     return table(headings, rows, gap=1)
 
 

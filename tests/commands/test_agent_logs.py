@@ -87,13 +87,42 @@ def test_opencodes_older_files(ledger):
     assert imported(ledger) == [("opencode", "github-copilot", "main", 1, 2, 3, 5)]
 
 
+def line(kind, **payload):
+    return {"timestamp": AT, "type": kind, "payload": payload}
+
+
+def call(tokens):
+    return line("token_usage_record", response_id=str(tokens), usage={"input_tokens": tokens})
+
+
+def test_codexs_results_belong_to_their_server_and_leave_at_a_compaction(ledger):
+    def step(call_id, tokens):
+        called = line("response_item", type="function_call", call_id=call_id, name="find", namespace="mcp__wiki__")
+        return (
+            called,
+            call(tokens),
+            line("response_item", type="function_call_output", call_id=call_id, output="x" * 4000),
+        )
+
+    write(
+        ".codex/sessions/a.jsonl",
+        line("session_meta"),
+        *step("a", 1000),
+        *step("b", 2000),
+        line("compacted"),
+        call(1500),
+    )
+    assert imported(ledger, "SELECT call_id, server, calls FROM carry WHERE part = 'tool_result'") == [("a", "wiki", 1)]
+
+
+def test_a_time_out_of_range_is_a_bad_line(ledger):
+    header, reply = pi_session()
+    write(".pi/agent/sessions/shop/a.jsonl", header, reply | {"timestamp": "9999-12-31T23:59:59-05:00"}, reply)
+    result = json.loads(cli("import", "--json", "--ledger", ledger).stdout)
+    assert (result["added"], result["problems"][0]["bad_lines"]) == (1, [2])
+
+
 def test_a_compressed_codex_rollout_on_the_fast_tier_that_opens_with_a_compaction(ledger):
-    def line(kind, **payload):
-        return {"timestamp": AT, "type": kind, "payload": payload}
-
-    def call(tokens):
-        return line("token_usage_record", response_id=str(tokens), usage={"input_tokens": tokens})
-
     fast = line(
         "event_msg", type="thread_settings_applied", thread_settings={"model": "gpt-5.4", "service_tier": "fast"}
     )
@@ -131,5 +160,5 @@ def test_what_an_earlier_release_imported_is_read_anew_and_keeps_its_tag(ledger)
     write(".pi/agent/sessions/shop/a.jsonl", *pi_session())
     imported(ledger)
     with Ledger(ledger).writing() as db:
-        db.execute("UPDATE requests SET lower_bound = NULL, provider = 'old', tag = 'a'; DELETE FROM imported_files")
+        db.execute("UPDATE requests SET provider = 'old', tag = 'a'; DELETE FROM imported_files; DELETE FROM prompts")
     assert imported(ledger, "SELECT provider, tag FROM requests") == [("anthropic", "a")]

@@ -204,3 +204,12 @@ def test_charging_in_batches_changes_no_figure(lab, monkeypatch):
     whole = cost_by(lab, "tool")
     monkeypatch.setattr(calls, "_CALLS_AT_ONCE", 4)
     assert cost_by(lab, "tool") == pytest.approx(whole)
+
+
+def test_an_export_is_not_attributed_in_any_grouping(lab, tmp_path):
+    lab.warm_agent()
+    lab.cli("export", tmp_path / "out")
+    team = Lab(tmp_path / "team.duckdb")
+    team.cli("import", tmp_path / "out")
+    for by in ("tool", "server", "file", "skill"):
+        assert list(cost_by(team, by)) == ["[not attributed]"]
