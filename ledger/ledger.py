@@ -30,6 +30,7 @@ _ENGINE: dict[str, Any] = {
     "temp_directory": "",
     "checkpoint_threshold": "1TB",  # only on closing, so that the log which we made private is the only one
     "auto_checkpoint_skip_wal_threshold": 2**62,  # so that an interrupted write always leaves its log
+    "asof_loop_join_threshold": 0,  # that plan is quadratic, and is chosen when a filter is thought to leave few rows
     "allocator_flush_threshold": "1MB",  # memory goes back to the system after each batch
     "allocator_bulk_deallocation_flush_threshold": "1MB",
 }

@@ -31,7 +31,7 @@ def test_every_query_returns_rows(lab):
 
 def test_the_readme_shows_what_the_demo_prints(lab):
     afternoon(lab)
-    printed = squeezed(lab.cli("report").output + lab.cli("misses").output)
+    printed = squeezed("".join(lab.cli(*it.split()).output for it in ("report", "misses", "profile --by tool")))
     [shown] = examples("text")
     assert all(squeezed(paragraph) in printed for paragraph in shown.split("\n\n"))
 

@@ -15,7 +15,7 @@ _COMMANDS = (
     "misses",
     "why {miss}",
     "profile",
-    "profile --by tool",
+    "profile --by tool --since 30d",
     "advise",
     "whatif",
     "report --html {folder}/report.html",
