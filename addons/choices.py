@@ -1,7 +1,8 @@
 """A lever's choice for each session, made at its first turn and kept across restarts."""
 
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from hashlib import blake2b
 from pathlib import Path
 
@@ -32,29 +33,41 @@ class SessionChoices:
         # A fork has a session id of its own, and is known by the message that it opens with.
         scopes = tuple(blake2b(canonical([self._lever, it])).digest() for it in (identity.session, opening) if it)
         if scopes not in self._known:
-            is_first_turn = not request.delta and all(part.role != "assistant" for part in request.parts)
-            with closing(state.connect(ledger)) as db:
-                table = state.StateTable(db, "choices", _CHOICES_BYTES)
-                keys = [blake2b(it, key=hash_key(ledger), digest_size=16).hexdigest() for it in scopes]
-                stored = map(table.get, keys[:1] if is_first_turn else keys)
-                chosen = next((it for it in stored if it is not None), None)
-                if chosen is None and identity.kind != "main":  # only the main conversation decides for its session
-                    return b""
-                if chosen is None:
-                    chosen = proposed if is_first_turn else b""
-                if chosen or proposed:
-                    table.put(dict.fromkeys(keys, chosen))
-                if chosen:
-                    table.put({self._lever: str(time.time()).encode()})
+            if (chosen := self._stored(outgoing, ledger, scopes, proposed)) is None:
+                return b""
             if len(self._known) >= _CHOICES_IN_MEMORY:
                 self._known.clear()
             self._known[scopes] = chosen
         return self._known[scopes]
 
+    def _stored(self, outgoing: Outgoing, ledger: Path, scopes: tuple[bytes, ...], proposed: bytes) -> bytes | None:
+        """None while nothing is decided: only the main conversation decides for its session."""
+        request, secret = outgoing.request, hash_key(ledger)
+        is_first_turn = not request.delta and all(part.role != "assistant" for part in request.parts)
+        keys = [blake2b(scope, key=secret, digest_size=16).hexdigest() for scope in scopes]
+        with _choices(ledger) as table:
+            stored = map(table.get, keys[:1] if is_first_turn else keys)
+            chosen = next((it for it in stored if it is not None), None)
+            if chosen is None:
+                if outgoing.identity.kind != "main":
+                    return None
+                chosen = proposed if is_first_turn else b""
+            if chosen or proposed:
+                table.put(dict.fromkeys(keys, chosen))
+            if chosen:
+                table.put({self._lever: str(time.time()).encode()})
+        return chosen
+
     def may_be_resumed(self, ledger: Path) -> bool:
         """Whether a session had this lever lately."""
         if not state.state_file(ledger).exists():
             return False
-        with closing(state.connect(ledger)) as db:
-            used_at = state.StateTable(db, "choices", _CHOICES_BYTES).get(self._lever)
+        with _choices(ledger) as table:
+            used_at = table.get(self._lever)
         return time.time() - float(used_at or 0) < _RESUMABLE_SECONDS
+
+
+@contextmanager
+def _choices(ledger: Path) -> Iterator[state.StateTable]:
+    with closing(state.connect(ledger)) as db:
+        yield state.StateTable(db, "choices", _CHOICES_BYTES)

@@ -178,10 +178,6 @@ class Reply(Struct, kw_only=True):
     server_edit: str | None = None  # what the provider cleared from the prompt
     upstream: str | None = None  # the host that a router chose
 
-    @property
-    def tool_names(self) -> list[str]:
-        return [output.name for output in self.outputs if output.name]
-
     def tool_calls(self) -> list[tuple[str, str]]:
         """Each one's tool, and its arguments as JSON."""
         fragments: list[tuple[str, list[str]]] = []

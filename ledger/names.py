@@ -17,10 +17,11 @@ _SESSION_ID_CHARACTERS = 36
 class Names:
     def __init__(self, ledger: Path, sessions: Iterable[str | None]) -> None:
         self._words: dict[str, str] = {}
-        self._hashed = Fingerprinter(hash_key(ledger)).label
         wanted = set(filter(None, sessions))
-        files = sources.expand([it for it in sources.usual_places() if it.exists()]) if wanted else []
-        for path in files:
+        if not wanted:
+            return
+        self._hashed = Fingerprinter(hash_key(ledger)).label
+        for path in sources.expand([it for it in sources.usual_places() if it.exists()]):
             if not wanted.isdisjoint(_sessions_named_in(path)):
                 with suppress(*sources.DAMAGED), sources.open_source(path) as file:
                     self._learn(list(calls_in(path, file, lambda number: None)))

@@ -101,9 +101,11 @@ def _still_there(pair: Pair) -> int:
         return after.usage.prompt
     if len(split.shared) >= before.cached_blocks:  # only what came after the last marker is different
         return pair.shared_tokens
-    if after.turns != before.turns + 1 or after.size >= before.size + sum(it.size for it in _last_turn(after)):
+    if after.turns != before.turns + 1:
         return after.usage.prompt
-    return after.usage.prompt - after.tokens_in(_last_turn(after))
+    added = sum(block.size for block in _last_turn(after))
+    has_shrunk = after.size - added < before.size
+    return after.usage.prompt - after.tokens_of(added) if has_shrunk else after.usage.prompt
 
 
 def _last_turn(trace: Trace) -> tuple[Block, ...]:

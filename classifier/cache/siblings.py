@@ -100,7 +100,7 @@ def _obstacle(sibling: Sibling, trace: Trace, rules: CacheRules, hasher: Fingerp
     same = common_prefix(sibling.trace.digests, trace.digests)
     end = trace.blocks[min(sibling.overlap.last_block, same - 1)].path
     detail = f"conversations share everything up to {end}, and no marker is there"
-    if trace.markers and max(marker.index for marker in trace.markers) < sibling.overlap.last_block:
+    if trace.markers and trace.cached_blocks <= sibling.overlap.last_block:
         return Cause("breakpoint_stuck", detail, end, "shared prefix")
     return Cause("breakpoints_missing", detail, end, "shared prefix")
 

@@ -85,6 +85,12 @@ def _earlier_call(context: Context, call_id: str | None) -> Piece | None:
     return next((it for it in recent if it.call_id == call_id), None) if call_id else None
 
 
+def answered(step: Step, reply: Sequence[Item], prompt_id: str | None, hashed: Hash) -> Step:
+    """With the reply of its call, which the next step may carry."""
+    pieces = tuple(pieces_of(reply, Context(""), prompt_id, hashed))
+    return replace(step, context=replace(step.context, user_prompt_id=prompt_id, reply=pieces))
+
+
 def grown(context: Context, new: Sequence[Piece], tokens: int, is_all_seen: bool) -> Step:
     """`tokens` are those of the whole prompt, which must not be fewer than the context's."""
     growth = tokens - context.tokens

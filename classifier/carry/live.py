@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from classifier.cache.blocks import Block
 from classifier.cache.trace import Trace, common_prefix
 from classifier.call import Call
-from classifier.carry.context import Context, Hash, Piece, Step, grown, pieces_of, relisted, shrunk
+from classifier.carry.context import Context, Hash, Piece, Step, answered, grown, pieces_of, relisted, shrunk
 from classifier.carry.items import Item, texts, tool_call, with_hidden_thinking
 from classifier.json_values import obj
 from classifier.values import Part, Reply
@@ -34,8 +34,7 @@ def step_of(trace: Trace, previous: Trace | None, call: Call, hashed: Hash) -> S
         step = grown(before, new, tokens, is_all_seen=not trace.inflated)
     else:
         step = _anew(trace, before, call, hashed)
-    reply = pieces_of(_reply_items(call.reply), Context(""), prompt_id, hashed)
-    return replace(step, context=replace(step.context, user_prompt_id=prompt_id, reply=tuple(reply)))
+    return answered(step, _reply_items(call.reply), prompt_id, hashed)
 
 
 def _is_first_to_follow(trace: Trace, previous: Trace) -> bool:

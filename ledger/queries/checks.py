@@ -84,13 +84,14 @@ def check(calls: Calls, limits: Limits) -> Iterator[Result]:
     if not totals.requests:
         yield Result("data", False, "no calls match", [])
         return
-    view = _PREDICTED if limits.predict or _lacks_real_usage(calls) else _REPORTED
+    is_mock = _lacks_real_usage(calls)
+    view = _PREDICTED if limits.predict or is_mock else _REPORTED
     if limits.min_hit_rate is not None:
         yield view.labelled(_hit_rate(calls, view, limits.min_hit_rate))
     if limits.max_wasted_usd is not None:
-        yield _dollars(calls, totals, "wasted_usd", "miss_cause IS NOT NULL", limits.max_wasted_usd)
+        yield _dollars(calls, totals, "wasted_usd", "miss_cause IS NOT NULL", limits.max_wasted_usd, is_mock)
     if limits.max_cost_usd is not None:
-        yield _dollars(calls, totals, "cost_usd", "uncached_tokens IS NOT NULL", limits.max_cost_usd)
+        yield _dollars(calls, totals, "cost_usd", "uncached_tokens IS NOT NULL", limits.max_cost_usd, is_mock)
     yield from (view.labelled(_forbid(calls, view, cause)) for cause in limits.forbid)
     if limits.stable_prefix:
         yield _stable_prefix(calls)
@@ -118,8 +119,8 @@ def _hit_rate(calls: Calls, view: _View, minimum: float) -> Result:
     return _result("min_hit_rate", passed, message, below, f"{view.prompt} - {view.read}", view)
 
 
-def _dollars(calls: Calls, totals: Summary, column: str, should_have_one: str, limit: float) -> Result:
-    is_made_up = _IS_IMPLAUSIBLE if _lacks_real_usage(calls) else "false"
+def _dollars(calls: Calls, totals: Summary, column: str, should_have_one: str, limit: float, is_mock: bool) -> Result:
+    is_made_up = _IS_IMPLAUSIBLE if is_mock else "false"
     unknown = f"({_HAS_NO_USAGE} OR {is_made_up} OR {should_have_one} AND {column} IS NULL)"
     unpriced, total = calls.where(unknown).count(), getattr(totals, column)
     message = f"{column.removesuffix('_usd')} {dollars(total)}, maximum {dollars(limit)}"

@@ -66,7 +66,8 @@ def row_of(call: Call, analysis: Analysis, labels: Labels) -> NewRow:
         markers = call.request.markers if rewrite.original_markers is None else rewrite.original_markers
         row.markers = list(markers[:_MAX_MARKERS])
         row.breakpoints, row.breakpoints_1h = len(markers), sum(marker.ttl == "1h" for marker in markers)
-    row.prompt = _with_blocks(_prompt(analysis), analysis)
+    assert row.prompt
+    row.prompt = _with_blocks(row.prompt, analysis)
     return row
 
 

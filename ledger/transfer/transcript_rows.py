@@ -8,14 +8,14 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from classifier.cache.analyst import Analyst
 from classifier.cache.lineage import Link
 from classifier.cache.logged import Log
 from classifier.cache.trace import Place, Since, Trace
-from classifier.carry.context import Context, Hash, Piece, Step, grown, pieces_of, shrunk
+from classifier.carry.context import Context, Hash, Step, answered
 from classifier.carry.items import Item, with_hidden_thinking
+from classifier.carry.logged import next_step, opening_step
 from classifier.framing import without_lone_surrogates
 from classifier.json_values import count, model_name, name, obj, text
 from classifier.sellers import logged_seller
@@ -114,22 +114,12 @@ class _Thread(Struct):
         before, usage, prompt_id = self.context, call.reply.opening, call.user_prompt_id
         tokens = usage.prompt if usage else 0
         if before is None or call.after_compaction:
-            kept = [it for it in before.pieces[:1] if it.part == "opening" and it.tokens < tokens] if before else []
-            opened = grown(Context(segment_id), kept, sum(it.tokens for it in kept), is_all_seen=False)
-            new = pieces_of(call.items, opened.context, prompt_id, hashed)
-            if kept and not any(it.part == "summary" for it in new):
-                new = [Piece("summary", size=tokens), *new]
-            step = grown(opened.context, new, tokens, is_all_seen=bool(kept))
-            step = Step(step.context, step.context.pieces)
+            step = opening_step(segment_id, before, call.items, tokens, prompt_id, hashed)
         else:
-            new = [*before.reply, *pieces_of(call.items, before, prompt_id, hashed)]
-            if tokens >= before.tokens:
-                step = grown(before, new, tokens, is_all_seen=False)
-            else:
-                step = shrunk(segment_id, before, new, tokens)
-        reply = pieces_of(with_hidden_thinking(call.reply_items, call.reply.usage), Context(""), prompt_id, hashed)
-        self.context = replace(step.context, user_prompt_id=prompt_id, reply=tuple(reply))
-        return Step(self.context, step.added)
+            step = next_step(segment_id, before, call.items, tokens, prompt_id, hashed)
+        step = answered(step, with_hidden_thinking(call.reply_items, call.reply.usage), prompt_id, hashed)
+        self.context = step.context
+        return step
 
     def advance(self, call: LoggedCall, trace: Trace) -> None:
         self.end, self.version = trace, call.version

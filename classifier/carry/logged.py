@@ -1,0 +1,30 @@
+"""Follows a context through calls of which a transcript shows only what each one added."""
+
+from collections.abc import Sequence
+
+from classifier.carry.context import Context, Hash, Piece, Step, grown, pieces_of, shrunk
+from classifier.carry.items import Item
+
+
+def opening_step(
+    segment_id: str, compacted: Context | None, items: Sequence[Item], tokens: int, prompt_id: str | None, hashed: Hash
+) -> Step:
+    """Of a conversation, or of what follows its compaction, which keeps only the opening prompt."""
+    first = compacted.pieces[:1] if compacted else ()
+    kept = [it for it in first if it.part == "opening" and it.tokens < tokens]
+    opened = grown(Context(segment_id), kept, sum(it.tokens for it in kept), is_all_seen=False).context
+    new = pieces_of(items, opened, prompt_id, hashed)
+    if kept and not any(it.part == "summary" for it in new):
+        new = [Piece("summary", size=tokens), *new]
+    context = grown(opened, new, tokens, is_all_seen=bool(kept)).context
+    return Step(context, context.pieces)
+
+
+def next_step(
+    segment_id: str, before: Context, items: Sequence[Item], tokens: int, prompt_id: str | None, hashed: Hash
+) -> Step:
+    """`segment_id` is for a new one, should the prompt have shrunk."""
+    new = [*before.reply, *pieces_of(items, before, prompt_id, hashed)]
+    if tokens >= before.tokens:
+        return grown(before, new, tokens, is_all_seen=False)
+    return shrunk(segment_id, before, new, tokens)
