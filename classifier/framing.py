@@ -89,7 +89,9 @@ def _aws_event_stream(body: bytes) -> Iterator[Json]:
 
 def _aws_frame(headers: Json, payload: bytes) -> Iterator[Json]:
     if headers.get(":message-type") != "event":
-        yield {"type": "error", "error": {}}
+        said = next(iter(_document(payload)), {}).get("message") or headers.get(":error-message")
+        code = headers.get(":exception-type") or headers.get(":error-code")
+        yield {"type": "error", "error": {"type": code, "message": said}}
         return
     for event in _document(payload):
         if headers.get(":event-type") == "chunk":

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
+from classifier.dialects.endings import note_error, note_stop
 from classifier.dialects.openai_usage import reported_cost
 from classifier.json_values import as_json, count, items, name, obj, text, without
 from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Setting, Usage
@@ -125,7 +126,7 @@ def _settings(body: Json) -> dict[str, Setting]:
 def read_reply(events: Iterable[Json]) -> Reply:
     reply = Reply()
     reported: Json = {}
-    refused = is_billed_refusal = False
+    is_billed_refusal = False
     for event in events:
         kind = event.get("type")
         is_billed_refusal |= kind != "content_block_delta" and _has_billed_refusal(event)
@@ -136,7 +137,7 @@ def read_reply(events: Iterable[Json]) -> Reply:
         elif kind == "message_stop":
             reply.complete = True
         elif kind == "error" or event.get("error"):
-            reply.failed = True
+            note_error(reply, event.get("error"))
         else:
             message = obj(event.get("message")) or event
             reply.id = name(message.get("id")) or reply.id
@@ -145,7 +146,8 @@ def read_reply(events: Iterable[Json]) -> Reply:
             reply.server_edit = _server_edit(message) or reply.server_edit
             reply.upstream = name(message.get("provider")) or reply.upstream
             reply.complete |= kind in ("message", None) and "content" in message
-            refused |= (obj(event.get("delta")) or message).get("stop_reason") == "refusal"
+            closing = obj(event.get("delta")) or message
+            note_stop(reply, closing.get("stop_reason"), obj(closing.get("stop_details")).get("explanation"))
             reply.outputs.extend(out for block in items(message.get("content")) for out in _outputs(obj(block)))
             # Counts are cumulative: a later one replaces an earlier one, and an absent one changes nothing.
             reported |= {key: value for key, value in obj(message.get("usage")).items() if value is not None}
@@ -153,7 +155,8 @@ def read_reply(events: Iterable[Json]) -> Reply:
                 reply.opening = opening
     if count(reported.get("input_tokens")) is not None:
         bill(reply, reported, is_billed_refusal)
-    reply.free = (refused and not is_billed_refusal) and not any(output.text or output.name for output in reply.outputs)
+    is_free_refusal = reply.stop_reason == "refusal" and not is_billed_refusal
+    reply.free = is_free_refusal and not any(output.text or output.name for output in reply.outputs)
     return reply
 
 

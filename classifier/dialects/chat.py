@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
+from classifier.dialects.endings import note_error, note_stop
 from classifier.dialects.openai_usage import EXPLICIT_MARKER, bill, cache_options
 from classifier.framing import END_OF_STREAM
-from classifier.json_values import items, name, obj, text
+from classifier.json_values import as_json, items, name, obj, text
 from classifier.values import Json, Output, PartType, Reply, Request, Role, Section
 
 _ROLE = role_reader(assistant="assistant", system="system", developer="system")
@@ -72,12 +73,16 @@ def read_reply(events: Iterable[Json]) -> Reply:
         reply.id = reply.id or name(event.get("id"))
         reply.model = name(event.get("model")) or reply.model
         reply.upstream = name(event.get("provider")) or reply.upstream
-        reply.failed |= bool(event.get("error"))
+        if error := event.get("error"):
+            note_error(reply, error)
         reply.complete |= END_OF_STREAM in event
         for choice in map(obj, items(event.get("choices"))):
-            reply.failed |= choice.get("finish_reason") == "error" or bool(choice.get("error"))
+            message = obj(choice.get("delta") or choice.get("message"))
+            if choice.get("finish_reason") == "error" or choice.get("error"):
+                note_error(reply, choice.get("error"))
+            note_stop(reply, "refusal" if message.get("refusal") else choice.get("finish_reason"))
             reply.complete |= bool(choice.get("finish_reason")) or "message" in choice
-            reply.outputs.extend(_outputs(obj(choice.get("delta") or choice.get("message"))))
+            reply.outputs.extend(_outputs(message))
             bill(reply, choice, "prompt_tokens", "completion_tokens")  # Moonshot's streams
         bill(reply, obj(event.get("x_groq")), "prompt_tokens", "completion_tokens")
         bill(reply, event, "prompt_tokens", "completion_tokens")
@@ -87,8 +92,8 @@ def read_reply(events: Iterable[Json]) -> Reply:
 def _outputs(message: Json) -> Iterator[Output]:
     if thought := text(message.get("reasoning_content") or message.get("reasoning")):
         yield Output("thinking", thought)
-    if said := text(message.get("content")):
+    if said := text(message.get("content") or message.get("refusal")):
         yield Output("text", said)
     for call in map(obj, items(message.get("tool_calls"))):
         function = obj(call.get("function"))
-        yield Output("tool_use", text(function.get("arguments")), name(function.get("name")), name(call.get("id")))
+        yield Output("tool_use", as_json(function.get("arguments")), name(function.get("name")), name(call.get("id")))

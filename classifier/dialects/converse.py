@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
+from classifier.dialects.endings import note_error, note_stop
 from classifier.json_values import as_json, count, items, name, obj, text
 from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Usage
 
@@ -51,7 +52,9 @@ def _read_blocks(prompt: PromptBuilder, path: str, section: Section, role: Role,
 def read_reply(events: Iterable[Json]) -> Reply:
     reply = Reply()
     for event in events:
-        reply.failed |= "error" in event
+        if "error" in event:
+            note_error(reply, event["error"])
+        note_stop(reply, (obj(event.get("messageStop")) or event).get("stopReason"))
         whole = obj(obj(event.get("output")).get("message"))
         streamed = obj(event.get("contentBlockDelta") or event.get("contentBlockStart"))
         for block in items(whole.get("content")) or [streamed.get("delta") or streamed.get("start")]:

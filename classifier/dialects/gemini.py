@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
+from classifier.dialects.endings import note_error, note_stop
 from classifier.json_values import as_json, count, items, name, obj, text
 from classifier.values import Charge, Json, Output, PartType, Reply, Request, Role, Section, Setting, Usage
 
@@ -56,10 +57,14 @@ def read_reply(events: Iterable[Json]) -> Reply:
         event = obj(envelope.get("response")) or envelope
         reply.id = reply.id or name(event.get("responseId"))
         reply.model = name(event.get("modelVersion")) or reply.model
-        reply.failed |= bool(event.get("error"))
-        reply.complete |= "blockReason" in obj(event.get("promptFeedback"))
+        if error := event.get("error"):
+            note_error(reply, error)
+        if "blockReason" in (feedback := obj(event.get("promptFeedback"))):
+            reply.complete = True
+            note_stop(reply, "prompt_blocked", feedback.get("blockReasonMessage") or feedback["blockReason"])
         for candidate in map(obj, items(event.get("candidates"))):
             reply.complete |= bool(candidate.get("finishReason"))
+            note_stop(reply, candidate.get("finishReason"), candidate.get("finishMessage"))
             reply.outputs.extend(_outputs(obj(candidate.get("content"))))
             if queries := items(obj(candidate.get("groundingMetadata")).get("webSearchQueries")):
                 # Gemini 2 bills a grounded prompt, and later models bill each query.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from classifier.dialects.builder import PromptBuilder, settings
+from classifier.dialects.endings import note_error, note_stop
 from classifier.dialects.gemini import bill
 from classifier.json_values import as_json, count, items, name, obj, text
 from classifier.values import Json, Output, PartType, Reply, Request, Role
@@ -48,7 +49,11 @@ def read_reply(events: Iterable[Json]) -> Reply:
         interaction = obj(event.get("interaction")) or event
         reply.id = name(interaction.get("id")) or reply.id
         reply.model = name(interaction.get("model")) or reply.model
-        reply.failed |= bool(event.get("error")) or interaction.get("status") == "failed"
+        if event.get("error") or interaction.get("status") == "failed":
+            note_error(reply, event.get("error") or interaction.get("error"))
+        is_whole = "id" in event  # otherwise it is a stream, and every stream opens as in progress
+        if is_whole or interaction.get("status") not in _UNFINISHED:
+            note_stop(reply, interaction.get("status"))
         reply.complete |= interaction.get("status") not in _UNFINISHED
         steps = [event.get("step"), event.get("delta"), *items(event.get("steps") or event.get("outputs"))]
         reply.outputs.extend(output for step in steps for output in _outputs(obj(step)))

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from classifier.dialects import anthropic, chat, converse
-from classifier.json_values import count, obj
+from classifier.dialects.endings import note_stop
+from classifier.json_values import count, items, obj
 from classifier.values import Charge, Headers, Json, Reply, Request, Usage
 
 
@@ -25,9 +26,20 @@ def read_reply(events: Iterable[Json]) -> Reply:
         reply = converse.read_reply(seen)
     else:
         reply = anthropic.read_reply(seen)
+    if seen:
+        _note_ending(reply, seen[-1])
     metrics = obj(seen[-1].get("amazon-bedrock-invocationMetrics")) if seen else {}
     _bill(reply, *(metrics.get(f"{it}TokenCount") for it in ("input", "cacheReadInput", "cacheWriteInput", "output")))
     return reply
+
+
+def _note_ending(reply: Reply, last: Json) -> None:
+    """Titan, Mistral and Cohere each have a list of results. A guardrail can end the reply of any model."""
+    results = items(last.get("results") or last.get("outputs") or last.get("generations"))
+    for result in map(obj, [last, *results]):
+        note_stop(reply, result.get("completionReason") or result.get("stop_reason") or result.get("finish_reason"))
+    if last.get("amazon-bedrock-guardrailAction") == "INTERVENED":
+        note_stop(reply, "guardrail_intervened")
 
 
 def bill_from_headers(reply: Reply, headers: Headers) -> None:

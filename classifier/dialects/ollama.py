@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from classifier.dialects import chat
+from classifier.dialects.endings import note_error, note_stop
 from classifier.json_values import as_json, count, items, name, obj, text
 from classifier.values import Charge, Json, Output, Reply, Request, Usage
 
@@ -14,7 +15,9 @@ def read_reply(events: Iterable[Json]) -> Reply:
     for event in events:
         message = obj(event.get("message"))
         reply.model = name(event.get("model")) or reply.model
-        reply.failed |= bool(event.get("error"))
+        if error := event.get("error"):
+            note_error(reply, error)
+        note_stop(reply, event.get("done_reason"))
         reply.complete |= event.get("done") is True
         if thought := text(message.get("thinking") or event.get("thinking")):
             reply.outputs.append(Output("thinking", thought))

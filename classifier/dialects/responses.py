@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from classifier.dialects.builder import PromptBuilder, role_reader, settings
+from classifier.dialects.endings import note_error, note_stop
 from classifier.dialects.openai_usage import EXPLICIT_MARKER, bill, cache_options
-from classifier.json_values import count, items, name, obj, text, without
+from classifier.json_values import as_json, count, items, name, obj, text, without
 from classifier.values import Json, Output, PartType, Reply, Request, Section
 
 TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done", "error")
@@ -110,17 +111,28 @@ def read_reply(events: Iterable[Json]) -> Reply:
         elif kind is None or "response" in event:
             response |= obj(event.get("response")) or event
         reply.complete |= kind in TERMINAL_EVENTS or (kind is None and "output" in event)
-        reply.failed |= kind in ("error", "response.failed")
+        reply.failed |= kind == "response.failed"
+        if kind == "error":
+            note_error(reply, event.get("error") or without(event, "type"))
     final = [obj(item) for item in items(response.get("output"))]
     produced = final or finished
     reply.outputs = [output for item in produced for output in _outputs(item)] + ([] if final else unfinished)
     reply.id, reply.model = name(response.get("id")), name(response.get("model"))
-    reply.failed |= bool(response.get("error")) or response.get("status") == "failed"
+    _note_ending(reply, response, produced)
     diagnostics = obj(response.get("prompt_cache_diagnostics"))
     reply.diagnosis = name(diagnostics.get("reason") or diagnostics.get("type"))
     bill(reply, response, "input_tokens", "output_tokens")
     _count_searches(reply, response, produced)
     return reply
+
+
+def _note_ending(reply: Reply, response: Json, produced: list[Json]) -> None:
+    if response.get("error") or response.get("status") == "failed":
+        note_error(reply, response.get("error"))
+    if any(obj(block).get("type") == "refusal" for item in produced for block in items(item.get("content"))):
+        note_stop(reply, "refusal")
+    elif reply.complete:  # a stream that broke off still has the status that it opened with
+        note_stop(reply, obj(response.get("incomplete_details")).get("reason") or response.get("status"))
 
 
 def _count_searches(reply: Reply, response: Json, produced: list[Json]) -> None:
@@ -134,7 +146,8 @@ def _count_searches(reply: Reply, response: Json, produced: list[Json]) -> None:
 
 def _outputs(item: Json) -> Iterator[Output]:
     if text(item.get("type")).endswith("_call"):
-        arguments = text(item.get("arguments") or item.get("input"))
+        arguments = as_json(item.get("arguments") or item.get("input") or item.get("action") or item.get("operation"))
         yield Output("tool_use", arguments, _tool_name(item), name(item.get("call_id")))
     for block in map(obj, items(item.get("content")) or items(item.get("summary"))):
-        yield Output("thinking" if item.get("type") == "reasoning" else "text", text(block.get("text")))
+        said = text(block.get("text") or block.get("refusal"))
+        yield Output("thinking" if item.get("type") == "reasoning" else "text", said)
