@@ -1,7 +1,7 @@
 """Turns the parts of a prompt into blocks: sizes and keyed hashes, with no text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from itertools import chain
 from sys import intern
@@ -104,6 +104,14 @@ class Fingerprinter:
         self._newer[quick] = entry
         self._newer_bytes += len(entry[1]) + _ENTRY_OVERHEAD
         return entry
+
+
+def with_held_history(held: Sequence[Block], sent: Sequence[Block]) -> tuple[Block, ...]:
+    """The whole prompt of a request that sends only what is new. Any tools or system text replace the old."""
+    held_head = next((index for index, block in enumerate(held) if block.section == "messages"), len(held))
+    head = [block for block in sent if block.section != "messages"]
+    messages = [block for block in sent if block.section == "messages"]
+    return (*(head or held[:held_head]), *held[held_head:], *messages)
 
 
 def weight(encoded: bytes) -> int:

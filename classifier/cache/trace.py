@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from classifier import headers
-from classifier.cache.blocks import MAX_PARTS, Block, Fingerprinter, canonical
+from classifier.cache.blocks import MAX_PARTS, Block, Fingerprinter, canonical, with_held_history
 from classifier.call import KEEPWARM, Call
 from classifier.carry.context import Context
 from classifier.tables import CacheRules
@@ -190,9 +190,8 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
 def _after_held_history(trace: Trace, sent: tuple[Block, ...], parent: Trace) -> Trace:
     """Puts the history that the provider holds in front of a delta's own blocks."""
     own = [replace(block, name=block.name or parent.calls.get(block.call_id or "")) for block in sent]
-    messages = [block for block in own if block.section == "messages"]
-    own_head = own[: len(own) - len(messages)]
-    blocks = (*(own_head or parent.blocks[: parent.head]), *parent.blocks[parent.head :], *messages)
+    own_head = [block for block in own if block.section != "messages"]
+    blocks = with_held_history(parent.blocks, own)
     shift = len(blocks) - len(own)
     markers = (it if it.index < len(own_head) else replace(it, index=it.index + shift) for it in trace.markers)
     has_reply = parent.kind != "prewarm"

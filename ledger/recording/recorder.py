@@ -106,7 +106,7 @@ class Recorder:
         self._pricer.price(row)
         if self._payloads and analysis.changed:
             with self.faults.survive("keep a payload"):
-                self._keep_payload(call)
+                self._keep_payload(call, analysis.trace.digests)
         return row
 
     def _polled_call(self, poll: Exchange) -> Call | None:
@@ -130,10 +130,11 @@ class Recorder:
         self._session_labels.move_to_end(session)
         return self._session_labels[session]
 
-    def _keep_payload(self, call: Call) -> None:
+    def _keep_payload(self, call: Call, whole_prompt: tuple[int, ...]) -> None:
         parts = call.request.parts
         blocks = self._analyst.hasher.blocks(parts)
         self._ring.keep(
             {it.digest: canonical(part.content) for it, part in zip(blocks, parts, strict=True)},
             self._payloads,
+            held=whole_prompt if call.request.delta else (),
         )

@@ -1,7 +1,7 @@
 """The opt-in ring of prompt text: the blocks of the last few requests, each stored once."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -18,8 +18,11 @@ class PayloadRing:
                    (digest TEXT PRIMARY KEY, size INTEGER, request INTEGER)"""
         )
 
-    def keep(self, contents: Mapping[int, bytes], requests: int) -> None:
-        """Adds one request's blocks, and drops those that none of the last `requests` used."""
+    def keep(self, contents: Mapping[int, bytes], requests: int, held: Iterable[int] = ()) -> None:
+        """Adds one request's blocks, and drops those that none of the last `requests` used.
+
+        A request also uses the blocks that the provider `held` for it, although it does not send them again.
+        """
         with self._db as db:
             [(number,)] = db.execute("SELECT coalesce(max(request), 0) + 1 FROM payload_uses")
             db.executemany("INSERT OR IGNORE INTO payloads VALUES (?, ?)", [(str(k), v) for k, v in contents.items()])
@@ -27,6 +30,7 @@ class PayloadRing:
                 "REPLACE INTO payload_uses VALUES (?, ?, ?)",
                 [(str(k), len(v), number) for k, v in contents.items()],
             )
+            db.executemany("UPDATE payload_uses SET request = ? WHERE digest = ?", [(number, str(it)) for it in held])
             stale = db.execute(
                 """SELECT digest FROM (
                        SELECT digest, request, sum(size) OVER (ORDER BY request DESC, size, digest) AS newer
@@ -35,6 +39,9 @@ class PayloadRing:
             ).fetchall()
             db.executemany("DELETE FROM payloads WHERE digest = ?", stale)
             db.executemany("DELETE FROM payload_uses WHERE digest = ?", stale)
+
+    def __contains__(self, digest: int) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM payloads WHERE digest = ?", [str(digest)]).fetchone())
 
     def content(self, digest: int) -> Any:
         found = self._db.execute("SELECT content FROM payloads WHERE digest = ?", [str(digest)]).fetchone()
