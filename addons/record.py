@@ -33,12 +33,13 @@ class Record:
 
     def __init__(self, options: Options) -> None:
         self.listeners: list[Callable[[Row], None]] = []
+        self.turn_listener: Callable[[Exchange], None] | None = None  # told of a WebSocket's turn before its row
         self.in_flight: dict[str, http.HTTPFlow] = {}
         self._options = options
         self._pipe: WorkerPipe | None = None
         self._sockets: dict[str, Opened] = {}
         self._is_done = False
-        self._rows: deque[Row] = deque()
+        self._results: deque[Row | Exchange] = deque()
 
     def load(self, loader: Loader) -> None:
         for label, purpose in _LABELS.items():
@@ -125,6 +126,7 @@ class Record:
             payloads=ctx.options.cacheprof_payloads,
             otel=ctx.options.cacheprof_otel,
             sends_rows=bool(self.listeners),
+            sends_turns=self.turn_listener is not None,
         )
 
     def _worker(self) -> WorkerPipe:
@@ -138,17 +140,21 @@ class Record:
             pipe.close()
             self._deliver()
 
-    def _receive(self, row: Row) -> None:
-        self._rows.append(row)
+    def _receive(self, result: Row | Exchange) -> None:
+        self._results.append(result)
         with suppress(RuntimeError):  # the loop has closed
             ctx.master.event_loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
-        while self._rows:
-            row = self._rows.popleft()
-            for listener in self.listeners:
-                with self._options.faults.survive("show a call"):
-                    listener(row)
+        while self._results:
+            result = self._results.popleft()
+            if isinstance(result, Row):
+                for listener in self.listeners:
+                    with self._options.faults.survive("show a call"):
+                        listener(result)
+            elif self.turn_listener:
+                with self._options.faults.survive("show a turn"):
+                    self.turn_listener(result)
 
     def listen(self, listener: Callable[[Row], None], wanted: bool) -> None:
         self.listeners = [it for it in self.listeners if it != listener]

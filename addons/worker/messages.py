@@ -18,6 +18,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     payloads: int = 0
     otel: bool = False
     sends_rows: bool = True  # back to the proxy, for addons that show or act on them
+    sends_turns: bool = False  # each turn of a WebSocket as an exchange, ahead of its row
 
 
 class Flush(Struct, frozen=True):

@@ -31,9 +31,11 @@ _SOURCE_ROOT = Path(__file__).parents[2]
 
 
 class WorkerPipe:
-    def __init__(self, settings: Settings, on_row: Callable[[Row], None], open_sockets: Mapping[str, Opened]) -> None:
-        """`on_row` is called on another thread. Each new worker is told of the sockets that are open then."""
-        self.settings, self._on_row, self._open_sockets = settings, on_row, open_sockets
+    def __init__(
+        self, settings: Settings, on_result: Callable[[Row | Exchange], None], open_sockets: Mapping[str, Opened]
+    ) -> None:
+        """`on_result` is called on another thread. Each new worker is told of the sockets that are open then."""
+        self.settings, self._on_result, self._open_sockets = settings, on_result, open_sockets
         self._worker: subprocess.Popen[bytes] | None = None
         self._faults = Faults()
         self._queue: SimpleQueue[Message | None] = SimpleQueue()
@@ -129,8 +131,8 @@ class WorkerPipe:
             while True:
                 message = pickle.load(pipe)
                 with self._faults.survive("show a call"):
-                    if isinstance(message, Row):
-                        self._on_row(message)
+                    if isinstance(message, Row | Exchange):
+                        self._on_result(message)
                     elif isinstance(message, Flush):
                         self._flushes.pop(message).set_result(None)
                     else:

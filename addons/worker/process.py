@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
 
 from addons.worker.messages import Flush, Message, Settings
-from classifier.sockets import SocketEvent
+from classifier.sockets import Sockets
 from classifier.values import Exchange
 from ledger.config import Config
 from ledger.ledger import Ledger, LedgerBusy
@@ -32,7 +32,7 @@ _LAST_PATIENCE = 2.0
 
 
 class Outbox(logging.Handler):
-    """Sends rows, and log records as (level, text), back to the proxy for as long as it listens."""
+    """Sends rows, turns, and log records as (level, text), back to the proxy for as long as it listens."""
 
     def __init__(self, pipe: BinaryIO) -> None:
         super().__init__(logging.WARNING)
@@ -52,6 +52,7 @@ class Worker:
     def __init__(self, settings: Settings, outbox: Outbox) -> None:
         self._ledger, self._outbox, self._sends_rows = Ledger(settings.ledger, threads=1), outbox, settings.sends_rows
         self._recorder = Recorder(settings.ledger, settings.config, settings.labels, settings.payloads)
+        self._sockets, self._sends_turns = Sockets(), settings.sends_turns
         self._faults = self._recorder.faults
         self._recording = threading.Lock()
         self._unmoved, self._stopping = threading.Event(), threading.Event()
@@ -83,11 +84,16 @@ class Worker:
                 self._recorder.save()
                 self._report()
                 self._outbox.send(message)
-            else:
+            elif isinstance(message, Exchange):
                 self._record(message)
+            else:
+                for turn in self._sockets.receive(message):
+                    if self._sends_turns:
+                        self._outbox.send(turn)
+                    self._record(turn)
 
-    def _record(self, message: Exchange | SocketEvent) -> None:
-        for row in self._recorder.record(message):
+    def _record(self, exchange: Exchange) -> None:
+        for row in self._recorder.record(exchange):
             self._unmoved.set()
             if self._sends_rows:
                 self._outbox.send(row)
