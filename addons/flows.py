@@ -19,6 +19,7 @@ REWRITE = "cacheprof_rewrite"
 SIMULATED = "cacheprof_simulated"
 OVERSIZED = "cacheprof_oversized"
 FINDINGS = "cacheprof"
+TURN_OF = "cacheprof_turn_of"  # the id of the WebSocket of which this flow shows one turn
 LABELS = "cacheprof_labels"
 PROCESS = "cacheprof_process"  # the id of the process that sent the request
 
@@ -29,6 +30,10 @@ def path_of(flow: http.HTTPFlow) -> str:
 
 def endpoint_of(flow: http.HTTPFlow) -> Endpoint | None:
     return find_endpoint(flow.request.method, path_of(flow))
+
+
+def is_turn(flow: http.HTTPFlow) -> bool:
+    return TURN_OF in flow.metadata
 
 
 def is_llm_socket(flow: http.HTTPFlow) -> bool:

@@ -12,6 +12,7 @@ from addons.liveline import LiveLine
 from addons.options import Options
 from addons.record import Record
 from addons.tap import Tap
+from addons.turnflows import TurnFlows
 
 
 def stack() -> list[object]:
@@ -24,8 +25,9 @@ def stack() -> list[object]:
         Levers(options),
         Tap(),
         KeepWarm(options, record),
+        TurnFlows(record),
         Annotate(record),
-        CallViews(),
+        CallViews(options),
         LiveLine(record),
         record,  # last, so that it sees what the others did and who wants its rows
     ]

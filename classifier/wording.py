@@ -4,7 +4,7 @@ import re
 
 from classifier.vocabulary import EXPECTED
 
-VERDICT_STYLES = {"HIT": "green", "MISS": "bold red", "BUILD": "yellow", "": ""}
+VERDICT_STYLES = {"HIT": "green", "MISS": "bold red", "FAILED": "red", "BUILD": "yellow", "": ""}
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -44,15 +44,36 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
-def verdict(miss_cause: str | None, read_tokens: int | None) -> str:
-    """HIT, MISS, BUILD for an expected rebuild, or nothing when the cache played no part."""
+def verdict(miss_cause: str | None, read_tokens: int | None, outcome: str | None = None) -> str:
+    """HIT, MISS, BUILD for an expected rebuild, or nothing when the cache played no part.
+
+    Given its outcome, a call that did not end well is FAILED, unless it also missed: that was paid for all the same.
+    """
+    if miss_cause and miss_cause not in EXPECTED:
+        return "MISS"
+    if outcome not in (None, "ok"):
+        return "FAILED"
     if miss_cause:
-        return "BUILD" if miss_cause in EXPECTED else "MISS"
+        return "BUILD"
     return "HIT" if read_tokens else ""
 
 
 def miss_sentence(detail: str | None, lost_tokens: int | None, wasted_usd: float | None) -> str:
     return f"{safe(detail)}; {lost_tokens or 0:,} tokens paid for again, {dollars(wasted_usd)}"
+
+
+def failure_sentence(outcome: str | None, status: int | None) -> str | None:
+    """None for a call that ended well."""
+    if outcome != "error":
+        return {"aborted": "the agent hung up before the end", "truncated": "the reply broke off"}.get(outcome or "")
+    if status is None:
+        return "no reply came"
+    return f"the provider answered with status {status}" if status >= 300 else "the reply ended in an error"
+
+
+def short_path(path: str) -> str:
+    """Of a block: `messages[2][0]` for `messages[2].content[0]`."""
+    return path.replace("].content[", "][").replace("].parts[", "][").removesuffix(".content")
 
 
 def duration(seconds: float) -> str:

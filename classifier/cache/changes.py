@@ -1,8 +1,6 @@
 """Compares two prompts block by block, as the provider does."""
 
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
-from itertools import zip_longest
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -95,21 +93,3 @@ def _verb(old: list[Block], new: list[Block], everything_new: Sequence[Block]) -
     if kept:
         return "added"
     return "edited" if (old[0].role, old[0].type) == (new[0].role, new[0].type) else "removed"
-
-
-def align(old: Sequence[Block], new: Sequence[Block]) -> Iterator[tuple[Verb, Block | None, Block | None]]:
-    """Every block of both prompts, paired with its counterpart."""
-    old_digests, new_digests = _digests(old), _digests(new)
-    shared = common_prefix(old_digests, new_digests)
-    yield from (("same", *pair) for pair in zip(old[:shared], new[:shared], strict=True))
-    old, new = old[shared:], new[shared:]
-    in_both = set(old_digests[shared:]) & set(new_digests[shared:])
-    matcher = SequenceMatcher(None, old_digests[shared:], new_digests[shared:])
-    for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        for before, after in zip_longest(old[old_start:old_end], new[new_start:new_end]):
-            if before and after:
-                yield "same" if before.digest == after.digest else "edited", before, after
-            elif (before or after).digest in in_both:
-                yield "moved", before, after
-            else:
-                yield "added" if after else "removed", before, after

@@ -1,15 +1,15 @@
 """One request in full, beside the one that it continues."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from msgspec import Struct
 
+from classifier.cache.alignment import Pairing, compare
 from classifier.cache.blocks import Block
-from classifier.cache.changes import Verb, align
+from classifier.cache.changes import Verb
 from classifier.cache.layout import Layout, rebuild
-from classifier.cache.textdiff import text_diff
+from classifier.cache.textdiff import change_diff
 from classifier.values import Marker
 from ledger.errors import UserError
 from ledger.queries import misses
@@ -19,7 +19,7 @@ from ledger.storage import state
 from ledger.storage.literals import quote
 from ledger.storage.payloads import PayloadRing
 
-_DIFFS = 5
+MAX_DIFFS = 10
 
 
 class StoredPrompt(Layout, frozen=True):
@@ -42,11 +42,13 @@ class BlockPair(Struct, frozen=True):
     change: Verb
     before: ShownBlock | None
     after: ShownBlock | None
+    is_change: bool = False  # to what the earlier request had sent. An appended block is none
 
 
 class Diff(Struct, frozen=True):
     path: str
     lines: list[str]
+    title: str = ""
 
 
 class Explanation(Struct, frozen=True):
@@ -55,19 +57,40 @@ class Explanation(Struct, frozen=True):
     fix: str | None
     blocks: list[BlockPair]
     diffs: list[Diff]
+    summary: str | None = None  # None when the blocks of either request are not known
+    diffs_left_out: int = 0  # changes past the limit
+    diffs_without_text: int = 0  # changes whose text was not kept
 
 
-def explain(calls: Calls, ledger: Path, given: str) -> Explanation:
+def explain(calls: Calls, ledger: Path, given: str, max_diffs: int | None = MAX_DIFFS) -> Explanation:
     request = _find(calls, given)
     if request is None:
         raise UserError(f"No request has the id {given}. `cacheprof turns` lists them.")
     compared_with = request.sibling_id or request.previous_id
     previous = _find(calls, compared_with) if compared_with else None
-    before, after = _shown_blocks(calls, previous), _shown_blocks(calls, request)
-    pairs = list(align(list(before), list(after)))
-    edits = [(old, new) for verb, old, new in pairs if verb == "edited" and old and new]
-    blocks = [BlockPair(verb, before[old] if old else None, after[new] if new else None) for verb, old, new in pairs]
-    return Explanation(request, previous, _fix(calls, request), blocks, list(_diffs(ledger, edits)))
+    (old, old_shown), (new, new_shown) = _prompt(calls, previous), _prompt(calls, request)
+    comparison = compare(old if new else [], new)  # a prompt that we could not see has not lost every block
+    blocks = [
+        BlockPair(
+            it.verb,
+            None if it.old_index is None else old_shown[it.old_index],
+            None if it.new_index is None else new_shown[it.new_index],
+            it.is_change,
+        )
+        for it in comparison.pairings
+    ]
+    changes = [it for it in comparison.changes if it.has_diff]
+    diffs, with_text = _diffs(ledger, changes, max_diffs)
+    return Explanation(
+        request,
+        previous,
+        _fix(calls, request),
+        blocks,
+        diffs,
+        summary=comparison.summary if old and new else None,
+        diffs_left_out=with_text - len(diffs),
+        diffs_without_text=len(changes) - with_text,
+    )
 
 
 def _fix(calls: Calls, request: Row) -> str | None:
@@ -102,24 +125,23 @@ def blocks_of(request_id: str | None, stored: dict[str, StoredPrompt]) -> list[B
     return blocks
 
 
-def _shown_blocks(calls: Calls, request: Row | None) -> dict[Block, ShownBlock]:
+def _prompt(calls: Calls, request: Row | None) -> tuple[list[Block], list[ShownBlock]]:
     stored = stored_prompts(calls, request.conversation_id) if request else {}
     if request is None or request.id not in stored:
-        return {}
-    prompt = stored[request.id]
+        return [], []
+    prompt, blocks = stored[request.id], blocks_of(request.id, stored)
     ttls = {marker.index: marker.ttl for marker in prompt.markers}
-    return {
-        it: ShownBlock(it.path, it.type, it.name, it.size, ttls.get(index), index + 1 == prompt.blocks_read)
-        for index, it in enumerate(blocks_of(request.id, stored))
-    }
+    return blocks, [
+        ShownBlock(it.path, it.type, it.name, it.size, ttls.get(index), index + 1 == prompt.blocks_read)
+        for index, it in enumerate(blocks)
+    ]
 
 
-def _diffs(ledger: Path, edits: list[tuple[Block, Block]]) -> Iterator[Diff]:
-    if not edits or not state.state_file(ledger).exists():
-        return
+def _diffs(ledger: Path, changes: list[Pairing], limit: int | None) -> tuple[list[Diff], int]:
+    """Those of the first changes whose text was kept, and how many such changes there are in all."""
+    if not changes or not state.state_file(ledger).exists():
+        return [], 0
     with closing(state.connect(ledger)) as db:
         ring = PayloadRing(db)
-        for old, new in edits[:_DIFFS]:
-            before, after = ring.content(old.digest), ring.content(new.digest)
-            if before is not None and after is not None:
-                yield Diff(new.path, text_diff(before, after))
+        kept = [it for it in changes if all(block.digest in ring for block in (it.old, it.new) if block)]
+        return [Diff(it.block.path, change_diff(it, ring.content), it.title) for it in kept[:limit]], len(kept)

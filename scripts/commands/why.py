@@ -5,15 +5,26 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.wording import VERDICT_STYLES, dollars, duration, miss_sentence, plural, tokens, verdict
+from addons.views.lines import wrapped
+from classifier.wording import (
+    VERDICT_STYLES,
+    dollars,
+    duration,
+    failure_sentence,
+    miss_sentence,
+    plural,
+    short_path,
+    tokens,
+    verdict,
+)
 from ledger.ledger import Ledger
-from ledger.queries.request import BlockPair, Explanation, ShownBlock, explain
+from ledger.queries.request import MAX_DIFFS, BlockPair, Explanation, ShownBlock, explain
 from scripts.options import json_option, ledger_option
 from scripts.output.data import print_json
 from scripts.output.terminal import (
     Cell,
     Column,
-    indented,
+    console,
     label,
     line,
     local,
@@ -37,12 +48,12 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 @click.command()
 @click.argument("request_id", metavar="ID")
 @ledger_option
-@click.option("--all", "everything", is_flag=True, help="List every block, not only those near a change.")
+@click.option("--all", "everything", is_flag=True, help="List every block and every diff.")
 @json_option
 def command(request_id: str, ledger: Path, everything: bool, as_json: bool) -> None:
     """Set a request beside the one before it, block by block."""
     with Ledger(ledger).calls() as calls:
-        found = explain(calls, ledger, request_id)
+        found = explain(calls, ledger, request_id, None if everything else MAX_DIFFS)
     if as_json:
         print_json(found)
     else:
@@ -51,8 +62,12 @@ def command(request_id: str, ledger: Path, everything: bool, as_json: bool) -> N
 
 def _verdict(found: Explanation) -> Iterator[RenderableType]:
     it = found.request
-    result = verdict(it.miss_cause, it.cache_read_tokens)
-    yield line(text(f"{result or 'Nothing cached'} {it.miss_cause or ''}", VERDICT_STYLES[result]))
+    result = verdict(it.miss_cause, it.cache_read_tokens, it.outcome)
+    no_verdict = "No cache usage reported" if it.cache_read_tokens is None else "Nothing cached"
+    cause = it.outcome if result == "FAILED" else it.miss_cause
+    yield line(text(f"{result or no_verdict} {cause or ''}", VERDICT_STYLES[result]))
+    if failure := failure_sentence(it.outcome, it.status):
+        yield failure
     if result == "MISS":
         yield miss_sentence(it.miss_detail, it.lost_tokens, it.wasted_usd)
     elif it.miss_detail or it.prefix_change:
@@ -90,8 +105,11 @@ def _usage(found: Explanation) -> RenderableType:
 
 def _blocks(found: Explanation, everything: bool) -> Iterator[RenderableType]:
     if not found.blocks:
-        yield text("Its blocks are not in the ledger: it came from a transcript or an export, or was unread.", "dim")
+        reasons = "it came from a transcript or an export, was unread, or continues a history that was not recorded"
+        yield text(f"Its blocks are not in the ledger: {reasons}.", "dim")
         return
+    if found.summary:
+        yield text(f"Blocks: {found.summary}", "bold")
     rows: list[list[Cell]] = []
     for (change, notable), group in groupby(found.blocks, lambda it: (it.change, _is_notable(it))):
         run = list(group)
@@ -116,16 +134,21 @@ def _side(block: ShownBlock | None, style: str) -> list[Cell]:
     if block is None:
         return ["", ""]
     marker = text(f" ◆{block.marker}", "magenta") if block.marker else ""
-    path = block.path.replace("].content[", "][").replace("].parts[", "][").removesuffix(".content")
     return [
-        line(text(path, style), marker, text(f" {block.name or block.type}", style or "dim")),
+        line(text(short_path(block.path), style), marker, text(f" {block.name or block.type}", style or "dim")),
         f"{block.bytes:,}",
     ]
 
 
 def _diffs(found: Explanation) -> Iterator[RenderableType]:
+    width = console().width
     for diff in found.diffs:
-        yield from ("", text(diff.path, "bold"))
-        yield from (indented(text(row, _DIFF_STYLES.get(row[0], "dim"))) for row in diff.lines)
-    if not found.diffs and any(pair.change == "edited" for pair in found.blocks):
-        yield from ("", text("No text is kept by default. `cacheprof run --payloads 20` adds a diff here.", "dim"))
+        yield from ("", text(diff.title, "bold"))
+        for row in diff.lines:
+            style = _DIFF_STYLES.get(row[0], "dim")
+            yield from (text(part, style) for part in wrapped(row[2:], f"  {row[0]} ", width))
+    if found.diffs_left_out:
+        yield from ("", text(f"… and {plural(found.diffs_left_out, 'more diff')}. --all shows every one.", "dim"))
+    if found.diffs_without_text:
+        missing = f"The text of {plural(found.diffs_without_text, 'changed block')} is not kept."
+        yield from ("", text(f"{missing} `cacheprof run --payloads 20` keeps that of the last 20 requests.", "dim"))

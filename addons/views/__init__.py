@@ -1,0 +1,1 @@
+"""The content views of mitmweb and mitmproxy."""
