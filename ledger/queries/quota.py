@@ -1,35 +1,26 @@
-"""Each rate-limit window's use, and which calls moved it.
+"""Each rate-limit window's use, which calls moved it, and when it will run out.
 
 Providers do not publish what a token weighs in a quota, so no weights are assumed. A rise is shared among
 the calls since the last one in proportion to their list price. What we did not watch stays unattributed.
 """
 
-import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ledger.queries.calls import Calls
+from ledger.rate_limits import Reading, readings_in, reset_differs, window_seconds
 
 _LOOKBACK_DAYS = 8  # a week's window, and a little more
 _MAX_READINGS = 50_000
 _UNWATCHED_SECONDS = 1800  # after such a silence a rise probably comes from another device
-_RESET_JITTER = 600
-_SHARE = re.compile(r"anthropic-ratelimit-unified-(.+)-utilization|x-(codex-.+)-used-percent")
-_DURATION = re.compile(r"([\d.]+)(ms|s|m|h|d)")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-
-
-class _Reading(NamedTuple):
-    used: float
-    resets_at: float | None
-    minutes: float | None = None
-    refills: bool = False  # continuously, so that its movement says little about any one call
+_HOUR, _DAY = 3600, 86_400
+_LEAST_RISE = 0.02  # use is reported in whole percent, so a rise of one may be mere rounding
+_LEAST_WATCHED = 1 / 12  # of the time that a rate is taken over: five minutes of an hour
 
 
 class _Call(Struct, frozen=True):
@@ -43,6 +34,15 @@ class _Call(Struct, frozen=True):
     seen_at: float
 
 
+class Forecast(Struct, frozen=True):
+    """An estimate: a straight line through the recent rise."""
+
+    used_per_hour: float
+    measured_seconds: float
+    runs_out_at: datetime | None  # None if the window resets first
+    used_at_reset: float | None  # None if it runs out first
+
+
 class Window(Struct, frozen=True):
     provider: str
     account: str | None
@@ -54,6 +54,7 @@ class Window(Struct, frozen=True):
     unattributed: float | None = None  # these three are None for a window that refills continuously
     sessions: dict[str, float] | None = None
     kinds: dict[str, float] | None = None
+    forecast: Forecast | None = None  # None unless there is a recent rate to go by
 
 
 def windows(calls: Calls) -> list[Window]:
@@ -69,73 +70,70 @@ def windows(calls: Calls) -> list[Window]:
                     - INTERVAL {_LOOKBACK_DAYS} DAY ORDER BY started_at DESC LIMIT {_MAX_READINGS})
             SELECT recent.*, account FROM recent LEFT JOIN prompts ON id = request_id ORDER BY seen_at""",
     )
-    series: dict[tuple[str, str | None, str], list[tuple[_Call, _Reading]]] = defaultdict(list)
+    series: dict[tuple[str, str | None, str], list[tuple[_Call, Reading]]] = defaultdict(list)
     for row in rows:
-        for name, reading in _readings(row.rate_limits, row.seen_at):
+        for name, reading in readings_in(row.rate_limits, row.seen_at):
             series[row.provider, row.account, name].append((row, reading))
-    found = [_window(*key, readings) for key, readings in series.items() if any(row.selected for row, _ in readings)]
+    now = time.time()
+    is_current = calls.filters.until is None or calls.filters.until.replace(tzinfo=UTC).timestamp() >= now
+    found = [
+        _window(*key, readings, now if is_current else None)
+        for key, readings in series.items()
+        if any(row.selected for row, _ in readings)
+    ]
     return sorted(found, key=lambda it: (it.sessions is None, it.provider, it.account or "", it.window))
 
 
-def _readings(headers: dict[str, str], now: float) -> Iterator[tuple[str, _Reading]]:
-    for header, value in headers.items():
-        with suppress(ValueError, KeyError, ZeroDivisionError):  # the set is open-ended, and so are the values
-            if match := _SHARE.fullmatch(header):
-                stem = re.sub(r"-(utilization|used-percent)$", "", header)
-                resets = (headers.get(f"{stem}-{end}") for end in ("reset", "reset-at", "reset-after-seconds"))
-                minutes = headers.get(f"{stem}-window-minutes")
-                used = _finite(value) / (100 if match[2] else 1)
-                reset = _moment(next(filter(None, resets), ""), now)
-                yield match[1] or match[2], _Reading(used, reset, _finite(minutes) if minutes else None)
-            elif "-remaining" in header:
-                used = 1 - _finite(value) / _finite(headers[header.replace("-remaining", "-limit")])
-                reset = _moment(headers.get(header.replace("-remaining", "-reset"), ""), now)
-                name = re.sub(r"^(anthropic|x)-(ratelimit-)?|-?remaining-?", "", header)
-                yield name, _Reading(used, reset, refills=True)
-
-
-def _finite(value: str) -> float:
-    if not abs(number := float(value)) < 1e11:
-        raise ValueError(value)
-    return number
-
-
-def _moment(value: str, now: float) -> float | None:
-    """Resets come as Unix seconds, as seconds from now, as `6m0s`, or in RFC 3339."""
-    with suppress(ValueError):
-        return seconds if (seconds := _finite(value)) > 1e9 else now + seconds
-    with suppress(ValueError):
-        return datetime.fromisoformat(value).timestamp()
-    with suppress(ValueError):
-        if parts := _DURATION.findall(value):
-            return now + _finite(str(sum(float(number) * _SECONDS[unit] for number, unit in parts)))
-    return None
-
-
-def _window(provider: str, account: str | None, name: str, readings: list[tuple[_Call, _Reading]]) -> Window:
+def _window(
+    provider: str, account: str | None, name: str, readings: list[tuple[_Call, Reading]], now: float | None
+) -> Window:
+    """`now` is None for a look at the past, which gets no forecast."""
     row, latest = readings[-1]
     resets_at = datetime.fromtimestamp(latest.resets_at, UTC) if latest.resets_at else None
     seen_at = datetime.fromtimestamp(row.seen_at, UTC)
     window = Window(provider, account and account[:6], name, latest.minutes, latest.used, resets_at, seen_at)
     if latest.refills:
         return window
-    shares = list(_attribute(_current_period(readings)))
+    period = _current_period(readings)
+    shares = list(_attribute(period))
     unattributed = max(0.0, round(latest.used - sum(share for _, share in shares), 9))
     return replace(
-        window, unattributed=unattributed, sessions=_tally(shares, "session_id"), kinds=_tally(shares, "kind")
+        window,
+        unattributed=unattributed,
+        sessions=_tally(shares, "session_id"),
+        kinds=_tally(shares, "kind"),
+        forecast=_forecast(name, period, now) if now else None,
     )
 
 
-def _current_period(readings: list[tuple[_Call, _Reading]]) -> list[tuple[_Call, _Reading]]:
+def _forecast(name: str, period: list[tuple[_Call, Reading]], now: float) -> Forecast | None:
+    """The rate runs up to now, so a pause lowers it. A window of days takes a whole day's, nights included."""
+    _, latest = period[-1]
+    lookback = _DAY if (window_seconds(name, latest) or 0) > _DAY else _HOUR
+    recent = [(row.seen_at, reading.used) for row, reading in period if row.seen_at >= now - lookback]
+    has_reset = latest.resets_at is not None and latest.resets_at <= now
+    if not recent or has_reset or latest.used >= 1:
+        return None
+    first_seen_at, first_used = recent[0]
+    seconds, rise = now - first_seen_at, round(latest.used - first_used, 9)
+    if seconds < _LEAST_WATCHED * lookback or rise < _LEAST_RISE:
+        return None
+    per_second = rise / seconds
+    runs_out_at = now + (1 - latest.used) / per_second
+    if latest.resets_at and latest.resets_at <= runs_out_at:
+        return Forecast(per_second * _HOUR, seconds, None, latest.used + per_second * (latest.resets_at - now))
+    return Forecast(per_second * _HOUR, seconds, datetime.fromtimestamp(runs_out_at, UTC), None)
+
+
+def _current_period(readings: list[tuple[_Call, Reading]]) -> list[tuple[_Call, Reading]]:
     for index in range(len(readings) - 1, 0, -1):
         (_, before), (_, after) = readings[index - 1], readings[index]
-        moved = before.resets_at and after.resets_at and abs(after.resets_at - before.resets_at) > _RESET_JITTER
-        if moved or after.used < before.used / 2:
+        if reset_differs(before, after) or after.used < before.used / 2:
             return readings[index:]
     return readings
 
 
-def _attribute(readings: list[tuple[_Call, _Reading]]) -> Iterator[tuple[_Call, float]]:
+def _attribute(readings: list[tuple[_Call, Reading]]) -> Iterator[tuple[_Call, float]]:
     level, last_seen = readings[0][1].used, readings[0][0].seen_at
     since: list[_Call] = []
     for row, reading in readings[1:]:

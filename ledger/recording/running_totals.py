@@ -16,6 +16,7 @@ from classifier.vocabulary import TURNS
 from classifier.wording import dollars
 from ledger import rates
 from ledger.entries import Entry, entry_after
+from ledger.rate_limits import Reading, readings_in
 from ledger.row import Row
 from ledger.storage import state
 
@@ -55,6 +56,10 @@ class Totals(Struct, kw_only=True):
 class Conversation(Totals):
     entry: Entry
     model: str | None = None
+    agent_id: str | None = None
+    agent_type: str | None = None
+    run_id: str | None = None
+    last_turn_id: str | None = None
     context_tokens: int = 0
     cold_send_usd: float | None = None
     spending: list[tuple[float, float]] = []  # when and how much
@@ -64,6 +69,8 @@ class Conversation(Totals):
         self.entry = entry_after(row, self.entry) or self.entry
         if row.kind in TURNS:
             self.model, self.context_tokens = row.model, row.prompt_tokens
+            self.agent_id, self.agent_type = row.agent_id, row.agent_type
+            self.run_id, self.last_turn_id = row.run_id, row.id
             self.cold_send_usd = row.rates.write_usd(row.prompt_tokens, row.share_1h) if row.rates else None
         self.spending = [(at, cost) for at, cost in self.spending if row.started - at <= _BURN_SECONDS]
         at, cost = row.started, 0.0
@@ -83,6 +90,14 @@ class RecentMiss(Struct, frozen=True):
     wasted_usd: float | None
 
 
+class Quota(Struct, frozen=True):
+    """The subscription windows that one reply reported."""
+
+    provider: str
+    seen_at: float
+    windows: dict[str, Reading]
+
+
 class Session(Totals):
     id: str
     harness: str | None = None
@@ -90,10 +105,11 @@ class Session(Totals):
     tag: str | None = None
     subscription: bool = False
     last_call_at: float = 0.0
-    is_stale: bool = True  # then only its labels and its time hold
+    is_stale: bool = True  # then only its labels, its time and its quota hold
     counted_early: set[str] = set()  # calls that came from the ledger, and that the proxy may yet add
     conversations: dict[str, Conversation] = {}
     misses: list[RecentMiss] = []
+    quota: Quota | None = None
 
     @property
     def main(self) -> Conversation | None:
@@ -103,6 +119,7 @@ class Session(Totals):
         if row.started >= self.last_call_at:
             self.last_call_at, self.subscription = row.started, bool(row.subscription)
             self.harness, self.project, self.tag = row.harness, row.project, row.tag
+        self._note_quota(row)
         if self.is_stale or row.id in self.counted_early:
             return
         self.count(row)
@@ -117,6 +134,12 @@ class Session(Totals):
         if len(self.conversations) > _CONVERSATIONS_KEPT:
             others = (it.entry for it in self.conversations.values() if it is not self.main)
             del self.conversations[min(others, key=lambda entry: entry.used_at).conversation_id]
+
+    def _note_quota(self, row: Row) -> None:
+        seen_at = row.started + (row.ttfb_ms or 0) / 1000
+        windows = {name: it for name, it in readings_in(row.rate_limits or {}, seen_at) if not it.refills}
+        if windows and (self.quota is None or seen_at >= self.quota.seen_at):
+            self.quota = Quota(row.provider, seen_at, windows)
 
 
 def _prominence(conversation: Conversation) -> tuple[bool, float]:

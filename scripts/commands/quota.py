@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.wording import duration
+from classifier.wording import duration, percent
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries import quota
 from scripts.options import json_option, selection_options
 from scripts.output.data import print_json
-from scripts.output.terminal import bar, indented, line, local, show, show_nothing, text
+from scripts.output.terminal import Cell, bar, indented, line, local, show, show_nothing, text
 
 _SHARES_SHOWN = 5
 
@@ -20,7 +20,7 @@ _SHARES_SHOWN = 5
 @selection_options
 @json_option
 def command(ledger: Path, filters: Filters, as_json: bool) -> None:
-    """Show each rate-limit window, and what used it."""
+    """Show each rate-limit window, what used it, and when it will run out at this rate."""
     with Ledger(ledger).calls(filters) as calls:
         windows, has_calls = quota.windows(calls), bool(calls)
     if as_json:
@@ -48,8 +48,23 @@ def _render(window: quota.Window, name_account: bool) -> Iterator[RenderableType
     gauge = bar(used, 15, "red" if used >= 0.9 else "cyan")
     yield line(text(f"{name:<26}", "bold"), f" {used:>4.0%} ", gauge, text("·" * (15 - len(gauge)), "dim"), reset)
     if window.sessions is not None:
+        if not (resets_at and resets_at <= datetime.now(UTC)):
+            yield indented(line(text("at this rate ", "dim"), _outlook(window)))
         for title, shares, width in (("sessions", window.sessions, 13), ("kinds", window.kinds, None)):
             if shares:
                 named = [f"{key[:width]} {share:.1%}" for key, share in shares.items()]
                 yield indented(line(text(f"{title:<13}", "dim"), ", ".join(named[:_SHARES_SHOWN])))
         yield indented(line(text("unattributed ", "dim"), f"{window.unattributed:.1%}"))
+
+
+def _outlook(window: quota.Window) -> Cell:
+    forecast = window.forecast
+    if window.used >= 1:
+        return text("used up", "red")
+    if forecast is None:
+        return text("unknown: too little recent use to measure", "dim")
+    rate = text(f" ({forecast.used_per_hour:.1%} an hour for {duration(forecast.measured_seconds)})", "dim")
+    if forecast.runs_out_at is None:
+        return line(f"lasts, with ~{percent(forecast.used_at_reset)} used at the reset", rate)
+    left = duration(max(0, (forecast.runs_out_at - datetime.now(UTC)).total_seconds()))
+    return line(text(f"runs out in ~{left}, {local(forecast.runs_out_at, '%a %H:%M')}", "red"), rate)

@@ -7,13 +7,15 @@ from pathlib import Path
 
 import click
 
-from classifier.wording import dollars, duration, percent, tokens
+from classifier.wording import dollars, duration, percent, safe, tokens
 from ledger.filters import Filters
 from ledger.queries import live
 from scripts.options import json_option, selection_options
 from scripts.output.data import print_json
 
 _STDIN_SECONDS = 0.01
+_NEARLY_USED = 0.8  # from here on, the reset is worth its room in the line
+_NAMED_BY_LENGTH = ("codex-primary", "codex-secondary")
 
 
 @click.command()
@@ -32,7 +34,15 @@ def command(ledger: Path, filters: Filters, as_json: bool) -> None:
     else:
         sent = f"sent {tokens(found.sent_tokens)}, {percent(found.hit_rate)} cached"
         cost = f"{found.cost_label} at list price" if found.subscription else found.cost_label
-        print(f"ctx {tokens(found.context_tokens)} | {sent} | {cost} | {_cache(found)}")
+        quota = ", ".join(map(_window, found.quota))
+        print(" | ".join(filter(None, (f"ctx {tokens(found.context_tokens)}", sent, cost, quota, _cache(found)))))
+
+
+def _window(it: live.WindowUse) -> str:
+    name = duration(60 * it.window_minutes) if it.window_minutes and it.window in _NAMED_BY_LENGTH else safe(it.window)
+    if it.used >= _NEARLY_USED and it.seconds_until_reset:
+        return f"{name} {percent(it.used)} (resets in {duration(it.seconds_until_reset)})"
+    return f"{name} {percent(it.used)}"
 
 
 def _cache(found: live.Status) -> str:
