@@ -12,24 +12,29 @@ from typing import Literal, NamedTuple
 from ledger.storage.paths import data_folder, make_private, replace_file
 from scripts.launch.agent_settings import read_settings
 
+REFRESH_SECONDS = 3  # without it a status line is drawn before its turn is recorded, and never while idle
 _OPENING_BRACE = re.compile(r"(?:[\s\ufeff]|//[^\n]*|/\*.*?\*/)*+\{", re.DOTALL)
 _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
+_FLAT_OBJECT = rf'\{{(?:{_JSON_STRING}|[^{{}}"])*\}}'
 _STRING_OR_COMMENT = re.compile(rf"{_JSON_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 class Edit(NamedTuple):
     # A command is a script on the PATH. It stays after `off`, doing nothing, since open shells remember it.
-    kind: Literal["command", "script", "line", "setting"]
+    kind: Literal["command", "script", "line", "setting", "status_line"]
     path: str
-    text: str  # the whole script, the line, or the setting's value
+    text: str  # the whole script, the line, the setting's value, or the status line's command
     key: str = ""  # of a setting
     agent: str = ""  # none for an edit that serves them all
 
     @property
     def is_in_place(self) -> bool:
-        if self.kind == "setting":
+        if self.kind in ("setting", "status_line"):
             settings = read_settings(Path(self.path))
-            return isinstance(settings, dict) and settings.get(self.key) == self.text
+            value = settings.get(self.key) if isinstance(settings, dict) else None
+            if self.kind == "status_line":  # still ours when the user has changed its padding or its interval
+                return isinstance(value, dict) and value.get("command") == self.text
+            return value == self.text
         current = _read(Path(self.path))
         return self.text in current.splitlines() if self.kind == "line" else current == self.text
 
@@ -87,7 +92,9 @@ def undo(done: Applied) -> None:
 def _with_setting(text: str, edit: Edit, has_others: bool) -> str:
     """Written into the text, so that comments and layout stay."""
     newline = "\r\n" if "\r\n" in text else "\n"
-    entry = f"{newline}  {json.dumps(edit.key)}: {json.dumps(edit.text)}"
+    status_line = {"type": "command", "command": edit.text, "refreshInterval": REFRESH_SECONDS}
+    value = status_line if edit.kind == "status_line" else edit.text
+    entry = f"{newline}  {json.dumps(edit.key)}: {json.dumps(value)}"
     opening = _OPENING_BRACE.match(text)
     if opening is None:
         return f"{text}{{{entry}{newline}}}{newline}"
@@ -96,7 +103,8 @@ def _with_setting(text: str, edit: Edit, has_others: bool) -> str:
 
 def _without_setting(text: str, done: Applied) -> str:
     """The agent may have rewritten the file meanwhile, and moved the setting to any place in it."""
-    entry = rf'"{re.escape(done.edit.key)}"\s*:\s*{_JSON_STRING}'
+    value = _FLAT_OBJECT if done.edit.kind == "status_line" else _JSON_STRING
+    entry = rf'"{re.escape(done.edit.key)}"\s*:\s*{value}'
     uncommented = _STRING_OR_COMMENT.sub(lambda it: it[0] if it[0].startswith('"') else "#" * len(it[0]), text)
     for pattern in (rf"\s*{entry}\s*,", rf",\s*{entry}", rf"\s*{entry}"):
         if found := re.search(pattern, uncommented):

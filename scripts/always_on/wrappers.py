@@ -40,7 +40,17 @@ def if_present(wrapper: Path) -> str:
     return json.dumps([*_SHELL, "-c", 'if [ -x "$0" ]; then exec "$0" "$@"; fi; exec "$@"', str(wrapper)])
 
 
+def status_script() -> str:
+    """The setting names this script, so that it need not change when cacheprof moves."""
+    program = f"{_python()} -c 'from scripts.cli import main; main()' status"
+    return f"#!/bin/sh\n# Written by `cacheprof on`, and removed by `cacheprof off`.\n{program}\n"
+
+
+def _python() -> str:
+    """With the data folder that `on` had, and blind to the modules of the user's project."""
+    return f"XDG_DATA_HOME={shlex.quote(str(data_folder().parent))} {shlex.quote(sys.executable)} -E -P"
+
+
 def _set_up(agent: Agent, role: str) -> str:
-    python = f"XDG_DATA_HOME={shlex.quote(str(data_folder().parent))} {shlex.quote(sys.executable)}"  # as for `on`
-    program = f"{python} -E -P -m scripts.always_on.prepare {agent.command} {role}"
+    program = f"{_python()} -m scripts.always_on.prepare {agent.command} {role}"
     return f'cacheprof_set_up=$(exec </dev/null 2>/dev/null; {program} $$ "$@") && eval "$cacheprof_set_up"\n'

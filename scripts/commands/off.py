@@ -21,5 +21,6 @@ def command(agents: list[Agent]) -> None:
         return
     for it in undone:
         edits.undo(it)
-    show("Restored or removed:", *(indented(it.edit.path) for it in reversed(undone) if it.edit.kind != "command"))
+    paths = dict.fromkeys(it.edit.path for it in reversed(undone) if it.edit.kind != "command")
+    show("Restored or removed:", *map(indented, paths))
     show(f"Recording is off for {', '.join(sorted(names))}. Agents that are running carry on unharmed.")

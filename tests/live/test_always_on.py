@@ -135,7 +135,7 @@ def test_another_wrapper_or_a_broken_file_is_left_alone_and_named(claude, conten
     settings = Path.home() / ".claude/settings.json"
     settings.parent.mkdir()
     settings.write_text(content)
-    assert "processWrapper" in cli("on", "--yes").output
+    assert "processWrapper" in cli("on", "--yes", "--no-status-line").output
     assert settings.read_text() == content
     claude.write_text("#!/bin/sh\necho ${CLAUDE_CODE_PROCESS_WRAPPER-unset}")
     assert in_new_terminal("claude")[0] == "unset\n"

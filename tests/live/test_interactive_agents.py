@@ -99,3 +99,13 @@ def test_on_records_plain_agents_and_off_restores_every_file(user):
     background_task(user, "claude", "after-off")
     chat_with_codex(user, "codex")
     assert user.rows(TURNS) == [SHOP, BLOG, BLOG]
+
+
+@pytest.mark.agents
+def test_the_status_line_catches_up_with_a_turn_and_counts_down_while_the_user_is_idle(user):
+    user.run("cacheprof on claude --yes && . ~/.bashrc")
+    user.start("claude --permission-mode default")
+    user.wait_for("cacheprof: no usage yet")
+    user.type("hello there")
+    user.wait_for("| 5h ")
+    user.wait_for("cold in 4.8m")
