@@ -27,6 +27,7 @@ COMMANDS = (
     "top",
     "status",
     "sql",
+    "mcp",
     "import",
     "export",
     "check",

@@ -1,8 +1,11 @@
 """A query of the user's own. It can read the ledger, and do nothing else."""
 
 import re
+import threading
+import time
 from typing import Any
 
+import duckdb
 from duckdb import DuckDBPyConnection
 from msgspec import Struct
 
@@ -10,6 +13,7 @@ from ledger.errors import UserError
 from ledger.queries.calls import Calls
 
 _READING = ("SELECT", "PRAGMA", "CALL", "MULTI")  # the last is a PIVOT
+_BOUNDED_MEMORY = "1GB"
 _EXPLAIN = re.compile(r"\s*EXPLAIN(\s+ANALY[SZ]E)?\s", re.IGNORECASE)
 
 
@@ -25,6 +29,24 @@ def answer(calls: Calls, query: str, limit: int | None = None) -> Answer:
     result = calls.db.execute(query)
     names = _distinct([column[0] for column in result.description])
     return Answer(names, result.fetchmany(limit) if limit else result.fetchall())
+
+
+def bounded_answer(calls: Calls, query: str, limit: int, seconds: float) -> Answer:
+    """For a query that nobody is watching, and so nobody can stop."""
+    calls.db.execute(f"SET memory_limit = '{_BOUNDED_MEMORY}'")
+    deadline = time.monotonic() + seconds
+    timer = threading.Timer(seconds, calls.db.interrupt)
+    timer.start()
+    try:
+        return answer(calls, query, limit)
+    except duckdb.OutOfMemoryException:
+        raise UserError(f"The query was stopped: it needs more than {_BOUNDED_MEMORY} of memory.") from None
+    except duckdb.Error:
+        if time.monotonic() >= deadline:  # an interrupt while rows are fetched comes as another error
+            raise UserError(f"The query was stopped after {seconds:g} s. Filter or aggregate more.") from None
+        raise
+    finally:
+        timer.cancel()
 
 
 def _refuse_all_but_reading(db: DuckDBPyConnection, query: str) -> None:

@@ -37,11 +37,15 @@ _PARTS_SHOWN = 6
 @config_option
 @click.option("-n", "--limit", type=click.IntRange(1), default=8, help="How much advice to show.")
 @click.option("--context", "with_context", is_flag=True, help="Show what fills the context even when nothing is wrong.")
+@click.option("--names/--no-names", default=True, help="Look up the names of files and skills in transcripts.")
 @json_option
-def command(ledger: Path, filters: Filters, config: str | None, limit: int, with_context: bool, as_json: bool) -> None:
+def command(
+    ledger: Path, filters: Filters, config: str | None, limit: int, with_context: bool, names: bool, as_json: bool
+) -> None:
     """Say what to change, the costliest first."""
     with Ledger(ledger).calls(filters) as calls:
-        found = review(calls, load_config(config).keep_warm.max_pings, limit, partial(name_of, ledger))
+        max_pings = load_config(config).keep_warm.max_pings
+        found = review(calls, max_pings, limit, partial(name_of, ledger)) if names else review(calls, max_pings, limit)
     if as_json:
         print_json({"advice": found.advice, "wasted_usd": found.totals.wasted_usd, "context": found.context})
     elif not found.totals.requests:

@@ -27,7 +27,7 @@ def command(query: str, ledger: Path, as_json: bool, as_csv: bool) -> None:
         return
     is_numeric = [any(isinstance(row[index], int | float) for row in rows) for index in range(len(names))]
     headings = [number(name) if is_number else label(name) for name, is_number in zip(names, is_numeric, strict=True)]
-    grid = table(headings, ([_cell(value) for value in row] for row in rows[:_ROWS_SHOWN]))
+    grid = table(headings, ([cell_text(value) for value in row] for row in rows[:_ROWS_SHOWN]))
     show(grid, width=Console(width=10_000).measure(grid).maximum)  # a query's answer is never cut to fit
     if len(rows) > _ROWS_SHOWN:
         click.echo(f"Only the first {_ROWS_SHOWN} rows are shown. --json and --csv give them all.", err=True)
@@ -35,7 +35,7 @@ def command(query: str, ledger: Path, as_json: bool, as_csv: bool) -> None:
         click.echo(get_started(ledger), err=True)
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if value is None:
         return "NULL"
     return str(round(value, 6) if isinstance(value, float) else value)

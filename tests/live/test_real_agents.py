@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.lab import cli, query
-from tests.support.live import ROOT
+from tests.support.live import BIN, ROOT
 from tests.support.real_agents import install, run_agent
 
 KEYS = dict.fromkeys(("ANTHROPIC_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), "sk-fake")
@@ -50,6 +50,16 @@ def test_parallel_subagents_land_under_the_calls_that_started_them(ledger, tmp_p
     live = query(ledger, families)
     assert [len(set(column)) for column in zip(*live, strict=True)] == [2, 2, 1]
     assert query(tmp_path / "transcripts.duckdb", families) == live
+
+
+def test_claude_code_asks_the_mcp_server_about_the_ledger_that_is_recording_it(lab, agents):
+    lab.warm_agent(model="claude-opus-4-1")
+    lab.recorder.save()
+    server = {"command": str(BIN / "cacheprof"), "args": ["mcp", "--ledger", str(lab.ledger)]}
+    flags = ["--mcp-config", json.dumps({"mcpServers": {"cacheprof": server}}), "--allowedTools", "mcp__cacheprof"]
+    variables = {"DISABLE_AUTOUPDATER": "1", "ENABLE_TOOL_SEARCH": "false"} | KEYS
+    output = run_agent(lab.ledger, agents, "claude", "-p", "Why so EXPENSIVE?", *flags, **variables)
+    assert all(words in output for words in ("Spent $", "claude-opus-4-1"))
 
 
 OTHERS = {

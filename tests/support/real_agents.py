@@ -34,6 +34,8 @@ def decide(body):
         return Answer(json.dumps({"complexity_reasoning": "Easy.", "complexity_score": 1}))
     if "input" in body:
         return Answer(tool="exec_command", arguments={"cmd": "cat notes.txt"}) if "PARENT" in history else Answer()
+    if "EXPENSIVE" in history and "mcp__cacheprof__report" in tools:
+        return _ask_cacheprof(body)
     reader = next((name for name in READERS if f'"name": "{name}"' in tools), None)
     if reader and steps == 0:
         return Answer(tool=reader, arguments=READERS[reader](str(Path("notes.txt").resolve())))
@@ -42,6 +44,13 @@ def decide(body):
     if steps == 2 and "TWICE" in history:  # while the first is still at work in the background
         return Answer(tool="Agent", arguments={"description": "Too", "prompt": "You too.", "subagent_type": "Explore"})
     return Answer()
+
+
+def _ask_cacheprof(body):
+    """Calls one of its MCP tools, and then repeats the result."""
+    blocks = [block for it in body["messages"] if isinstance(it["content"], list) for block in it["content"]]
+    results = [block for block in blocks if block["type"] == "tool_result"]
+    return Answer(json.dumps(results)) if results else Answer(tool="mcp__cacheprof__report", arguments={"by": "model"})
 
 
 def install(folder, environment, *packages):
