@@ -1,7 +1,8 @@
-# Needs only python3 and make. uv is installed under .tools unless it is on PATH.
+# Needs only python3 and make, and npm for `lint`. uv is installed under .tools unless it is on PATH.
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 READY := .venv/.ready
+BIOME := .tools/js/node_modules/.bin/biome
 
 .PHONY: demo test test-agents lint fix bench flows
 
@@ -14,15 +15,17 @@ test: $(READY)
 test-agents: $(READY)
 	$(BIN)/pytest -m agents
 
-lint: $(READY)
+lint: $(READY) $(BIOME)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) ci --error-on-warnings
 
-fix: $(READY)
+fix: $(READY) $(BIOME)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(BIOME) check --write
 
 bench: $(READY)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python .tools/peers
@@ -36,6 +39,9 @@ flows: $(READY)
 $(READY): pyproject.toml | $(UV)
 	$(UV) sync --quiet --compile-bytecode
 	@touch $@
+
+$(BIOME):
+	npm install --silent --prefix .tools/js @biomejs/biome@2.6.12
 
 # pyenv would refuse to run python3 here if it lacks the version in .python-version, which uv can fetch.
 .tools/bin/uv:

@@ -67,6 +67,15 @@ class Ledger:
                 db = stack.enter_context(self.snapshot())
             yield Calls(db, filters or Filters())
 
+    def version(self) -> str:
+        """Changes whenever the calls do. The ledger is not opened."""
+        marks = []
+        for path in (self.path, *inbox.waiting(self.path)):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                marks.append(f"{status.st_mtime_ns}:{status.st_size}")
+        return " ".join(marks)
+
     def move_inbox_in(self, patience: float) -> None:
         with self.writing(patience):
             pass

@@ -16,7 +16,7 @@ _SESSION_ID_CHARACTERS = 36
 
 class Names:
     def __init__(self, ledger: Path, sessions: Iterable[str | None]) -> None:
-        self._words: dict[str, str] = {}
+        self.words: dict[str, str] = {}
         wanted = set(filter(None, sessions))
         if not wanted:
             return
@@ -27,15 +27,15 @@ class Names:
                     self._learn(list(calls_in(path, file, lambda number: None)))
 
     def get(self, key: str | None) -> str | None:
-        return self._words.get(key or "")
+        return self.words.get(key or "")
 
     def _learn(self, calls: list[LoggedCall]) -> None:
         for call in calls:
             if call.title and call.kind == "main":
-                self._words[call.session] = call.title
+                self.words[call.session] = call.title
             for key in [call.agent_id] if call.agent_id else [call.user_prompt_id, call.session]:
                 if key and call.words:
-                    self._words.setdefault(key, call.words)
+                    self.words.setdefault(key, call.words)
             for item in (*call.items, *call.reply_items):
                 if named := item.file or item.skill:
                     self._learn_path(named, call.folder)
@@ -45,7 +45,7 @@ class Names:
                     self._learn_path(str(parent / memory), folder)
 
     def _learn_path(self, path: str, folder: str | None) -> None:
-        self._words[self._hashed(path)] = path.removeprefix(f"{folder}/")
+        self.words[self._hashed(path)] = path.removeprefix(f"{folder}/")
 
 
 def name_of(ledger: Path, key: str, session: str | None) -> str:

@@ -17,6 +17,7 @@ COMMANDS = (
     "doctor",
     "report",
     "profile",
+    "ui",
     "turns",
     "misses",
     "why",

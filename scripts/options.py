@@ -1,22 +1,19 @@
 """The options that commands share."""
 
 import math
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import datetime
 from functools import wraps
 from typing import Any
 
 import click
 
-from ledger.filters import Filters, day_named, start_of_day
+from ledger.errors import UserError
+from ledger.filters import Filters, moment
 from ledger.storage.paths import ledger_path
 from scripts.launch.agents import AGENTS, Agent, agent_named
 
 type Handler = Callable[..., None]
-
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 ledger_option = click.option(
     "--ledger",
@@ -60,23 +57,10 @@ class Number(click.FloatRange):
 
 
 def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> datetime | None:
-    if value is None:
-        return None
     try:
-        return _local_time(value.strip(), is_end=param.name == "until").astimezone(UTC).replace(tzinfo=None)
-    except OverflowError:
-        raise click.BadParameter(f"{value!r} is too far from today.") from None
-    except ValueError:
-        raise click.BadParameter(f"{value!r} is not like 2027-01-31, 2027-01-31T14:30, 7d, 12h or today.") from None
-
-
-def _local_time(value: str, is_end: bool) -> datetime:
-    if ago := re.fullmatch(r"(\d+) ?([mhdw])", value):
-        return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-    with suppress(ValueError):
-        day = day_named(value) or date.fromisoformat(value)
-        return start_of_day(day + timedelta(is_end)).replace(tzinfo=UTC)  # a date means the whole of that day
-    return datetime.fromisoformat(value)
+        return None if value is None else moment(value, is_end=param.name == "until")
+    except UserError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def selection_options(handler: Handler) -> Handler:

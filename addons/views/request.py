@@ -15,7 +15,7 @@ from classifier.cache.blocks import text_fields
 from classifier.cache.layout import blocks_read
 from classifier.cache.textdiff import change_diff
 from classifier.values import Part
-from classifier.wording import plural, safe, short_path
+from classifier.wording import plural, safe, short_path, verdict
 
 _MAX_DIFFS = 50
 # The fields of a block that say what it is or what it belongs to, and so make a poor preview.
@@ -34,7 +34,11 @@ class RequestView(contentviews.Contentview):
             raise ValueError("not a request to an LLM")
         findings, prompts = flow.metadata.get(FINDINGS, {}), Prompts()
         prompt = prompts.of(flow)
-        sections = _findings(findings), _comparison(findings, prompt, prompts), _listing(findings, prompt)
+        other = prompts.by_id.get(findings.get("sibling_id") or findings.get("previous_id") or "")
+        earlier = prompts.of(other).whole if other else None
+        comparison = None if earlier is None or prompt.whole is None else compare(earlier, prompt.whole)
+        read = _blocks_read(findings, prompt, comparison)
+        sections = _findings(findings), _comparison(findings, comparison, prompts), _listing(prompt, read)
         return "\n\n".join(filter(None, map("\n".join, sections)))
 
 
@@ -47,17 +51,22 @@ def _findings(findings: dict[str, Any]) -> Iterator[str]:
         yield from wrapped(f"cacheprof why {findings['id'][:8]}")
 
 
-def _comparison(findings: dict[str, Any], prompt: Prompt, prompts: Prompts) -> Iterator[str]:
+def _blocks_read(findings: dict[str, Any], prompt: Prompt, comparison: Comparison | None) -> int:
+    read_tokens = findings.get("cache_read_tokens") or 0
+    estimate = blocks_read(prompt.whole or (), read_tokens, findings.get("prompt_tokens") or 0)
+    if comparison is None:
+        return estimate
+    return comparison.blocks_read(estimate, verdict(findings.get("miss_cause"), read_tokens))
+
+
+def _comparison(findings: dict[str, Any], comparison: Comparison | None, prompts: Prompts) -> Iterator[str]:
     sibling_id = findings.get("sibling_id")
-    other_id = sibling_id or findings.get("previous_id")
-    if other_id is None:
+    if not (sibling_id or findings.get("previous_id")):
         return
     against = "the closest request of another conversation" if sibling_id else "the previous request"
-    other = prompts.of(prompts.by_id[other_id]) if other_id in prompts.by_id else None
-    if other is None or other.whole is None or prompt.whole is None:
+    if comparison is None:
         yield from wrapped(f"Not compared with {against}: it, or a history that it continues, is not in this list.")
         return
-    comparison = compare(other.whole, prompt.whole)
     yield from wrapped(f"Against {against}: {comparison.summary}")
     yield from _changes(comparison, prompts)
 
@@ -74,9 +83,8 @@ def _changes(comparison: Comparison, prompts: Prompts) -> Iterator[str]:
                 yield from wrapped(line[2:], f"    {line[0]} ")
 
 
-def _listing(findings: dict[str, Any], prompt: Prompt) -> Iterator[str]:
+def _listing(prompt: Prompt, read: int) -> Iterator[str]:
     request, sent, whole = prompt.request, prompt.sent, prompt.whole or ()
-    read = blocks_read(whole, findings.get("cache_read_tokens") or 0, findings.get("prompt_tokens") or 0)
     held = len(whole) - len(sent)
     places = [index + held if block.section == "messages" else index for index, block in enumerate(sent)]
     if prompt.whole is None:

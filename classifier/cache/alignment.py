@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from difflib import SequenceMatcher
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -47,6 +48,15 @@ class Comparison(Struct, frozen=True):
     @property
     def changes(self) -> list[Pairing]:
         return [it for it in self.pairings if it.is_change]
+
+    def blocks_read(self, estimate: int, verdict: str) -> int:
+        """An estimate made from token counts, held to what the verdict and the changes prove."""
+        unchanged = sum(1 for _ in takewhile(lambda it: it.verb == "same", self.pairings))
+        if self.changes:
+            return min(estimate, unchanged)
+        if verdict == "HIT":
+            return max(estimate, unchanged, 1)
+        return min(estimate, unchanged - 1) if verdict == "MISS" and unchanged else estimate
 
     @property
     def summary(self) -> str:

@@ -49,6 +49,9 @@ class Sketcher:
             anchors += nsmallest(_ANCHORS, set(trace.digests[section]))
             anchors += nsmallest(_ANCHORS, set().union(*(_pairs(it.hashes) for it in pieces[section])))
             anchors += nsmallest(_ANCHORS, set().union(*(_singles(it.hashes) for it in pieces[section])))
+            # Those are a sample, which can miss. What prompts share is most often at one end, so the ends are sure.
+            pairs = _pairs(b"".join(it.hashes for it in pieces[section]))
+            anchors += pairs[:1] + pairs[-1:]
         return Sketch(b"".join(it.hashes for it in pieces), tuple(anchors), trace.turns)
 
     def overlap(self, trace: Trace, parts: Sequence[Part], other: Trace) -> Overlap:

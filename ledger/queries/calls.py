@@ -1,6 +1,6 @@
 """The calls that a command's filters select, as the table `calls` in any query."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -22,6 +22,15 @@ class Calls:
 
     def where(self, condition: str) -> "Calls":
         return Calls(self.db, self.filters, f"{self.condition} AND ({condition})")
+
+    def filtered(self, filters: Filters) -> "Calls":
+        return self.where(_condition(filters))
+
+    def among(self, column: str, values: Iterable[str | None]) -> "Calls":
+        """None selects the calls that have nothing there."""
+        wanted = set(values)
+        listed = ", ".join(quote(it) for it in wanted if it is not None) or "NULL"
+        return self.where(f"{column} IN ({listed})" + (f" OR {column} IS NULL" if None in wanted else ""))
 
     def rows[T](self, shape: type[T], query: str, **parameters: object) -> list[T]:
         """The columns are checked against the fields of `shape`, by name."""

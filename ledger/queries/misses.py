@@ -66,12 +66,16 @@ def tally(calls: Calls) -> list[CauseTally]:
     )
 
 
-def findings(calls: Calls, limit: int | None = None) -> list[Finding]:
+def fixes_by_request(calls: Calls) -> dict[str, str | None]:
+    return {it.id: it.fix for it in findings(calls, place="id")}
+
+
+def findings(calls: Calls, limit: int | None = None, place: str = _PLACE) -> list[Finding]:
     """The costliest first."""
     return calls.rows(
         Finding,
         f"""SELECT * EXCLUDE (worst, place), unnest(worst) FROM (
-                SELECT miss_cause AS cause, miss_sort AS sort, harness, {_PLACE} AS place,
+                SELECT miss_cause AS cause, miss_sort AS sort, harness, {place} AS place,
                        {_BY_COMPACTION} AS by_compaction, count(*) AS requests,
                        coalesce(sum(lost_tokens), 0) AS lost_tokens, sum(wasted_usd) AS wasted_usd,
                        max(started_at) AS last_at,

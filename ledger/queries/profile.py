@@ -5,10 +5,12 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from ledger.queries.calls import Calls
+from ledger.queries.sessions import costliest_sessions
 from ledger.queries.totals import extent
 from ledger.storage.schema import CARRY
 
 UNATTRIBUTED = "[not attributed]"
+NO_SESSION = "[no session]"
 _ROUNDING_USD = 1e-7
 PART_NAMES = {
     "tools": "tool definitions",
@@ -119,11 +121,34 @@ class _Start(Struct, frozen=True):
     project: str | None
 
 
+class Piece(Struct, frozen=True):
+    """What one call added to the context, or produced, and what that has cost since."""
+
+    request_id: str
+    part: str
+    tool: str | None
+    named: str | None  # the hash of a file or a skill
+    tokens: int
+    calls: int
+    cost_usd: float
+
+
+def pieces(calls: Calls, request_ids: list[str]) -> list[Piece]:
+    """The costliest first. `calls` must hold the later calls of their sessions too."""
+    return calls.rows(
+        Piece,
+        f"""SELECT request_id, {_PART} AS part, tool, coalesce(file, skill) AS named, sum(tokens) AS tokens,
+                   max(calls) AS calls, sum(cost_usd) AS cost_usd
+            FROM ({CARRY}) WHERE request_id IN (SELECT unnest($ids::VARCHAR[]))
+            GROUP BY 1, 2, 3, 4 HAVING sum(cost_usd) > 0 ORDER BY cost_usd DESC""",
+        ids=request_ids,
+    )
+
+
 def tree(calls: Calls, most_sessions: int | None = None) -> list[Node]:
     """Sessions, their prompts, those prompts' subagents, and what each added. The costliest come first."""
     if most_sessions:
-        costliest = "SELECT session_id FROM requests WHERE {} GROUP BY 1 ORDER BY sum(cost_usd) DESC LIMIT {}"
-        calls = calls.where(f"session_id IN ({costliest.format(calls.condition, most_sessions)})")
+        calls = calls.among("session_id", (it.id for it in costliest_sessions(calls, most_sessions)))
     calls.keep_by_session(
         "leaves",
         f"""SELECT session_id, user_prompt_id, agent_id, any_value(agent_type) AS agent_type,
@@ -139,7 +164,7 @@ def tree(calls: Calls, most_sessions: int | None = None) -> list[Node]:
     for leaf in leaves:
         parent, path = root, tuple[str | None, ...]()
         levels = (
-            ("session", leaf.session_id or "[no session]"),
+            ("session", leaf.session_id or NO_SESSION),
             ("prompt", leaf.user_prompt_id),
             ("agent", leaf.agent_id),
         )

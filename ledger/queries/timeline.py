@@ -1,75 +1,91 @@
-"""The conversations most worth looking at, call by call."""
+"""A session call by call, and the cache entries that were alive as each call was sent."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import groupby
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from classifier.cache.layout import layout_of
-from classifier.vocabulary import FORKS, TURNS
+from classifier import wording
+from classifier.vocabulary import EXPECTED
 from ledger.entries import Entry, entry_after
 from ledger.queries.calls import Calls
-from ledger.queries.request import StoredPrompt, blocks_of, stored_prompts
 from ledger.row import Row
 
-MAX_CONVERSATIONS = 12
-MAX_CALLS = 400  # the last of each
-_MAX_NEIGHBOURS = 3000
-_MAX_ALIVE = 8
+_MOST_ALIVE = 8
 
 
-class Step(Struct, frozen=True):
-    call: Row
-    prompt: StoredPrompt | None
-    alive: list[Entry]  # of each conversation in its session, as it was sent
-
-
-class Timeline(Struct, frozen=True):
+class Step(Struct, omit_defaults=True):
     id: str
-    requests: int
-    cost_usd: float | None
-    wasted_usd: float
-    steps: list[Step] = []
+    started_at: datetime
+    session_id: str | None = None
+    user_prompt_id: str | None = None
+    agent_id: str | None = None
+    agent_type: str | None = None
+    kind: str | None = None
+    model: str | None = None
+    outcome: str | None = None
+    uncached_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    wasted_usd: float | None = None
+    miss_cause: str | None = None
+    miss_detail: str | None = None
+    verdict: str = ""
+
+    def __post_init__(self) -> None:
+        self.verdict = wording.verdict(self.miss_cause, self.cache_read_tokens, self.outcome)
 
 
-def timelines(calls: Calls) -> list[Timeline]:
-    """Those that wasted most, then those that cost most."""
-    chosen = calls.rows(
-        Timeline,
-        f"""SELECT conversation_id AS id, count(*) AS requests, sum(cost_usd) AS cost_usd,
-                   coalesce(sum(wasted_usd), 0) AS wasted_usd
-            FROM calls WHERE kind IN {(*TURNS, *FORKS)} AND conversation_id IS NOT NULL AND started_at IS NOT NULL
-            GROUP BY 1 ORDER BY wasted_usd DESC, cost_usd DESC NULLS LAST LIMIT {MAX_CONVERSATIONS}""",
+class Alive(Struct, frozen=True):
+    whose: str
+    tokens: int
+    seconds_left: float | None
+
+
+_STEPS = f"SELECT {', '.join(Step.__struct_fields__[:-1])} FROM calls WHERE started_at IS NOT NULL"
+
+
+def steps(calls: Calls) -> list[Step]:
+    return calls.rows(Step, f"{_STEPS} ORDER BY started_at, id")
+
+
+def costliest_misses(calls: Calls, most: int) -> list[Step]:
+    return calls.rows(
+        Step, f"{_STEPS} AND miss_cause NOT IN {EXPECTED} ORDER BY wasted_usd DESC NULLS LAST, id LIMIT {most}"
     )
-    return [replace(it, steps=_steps(calls, it.id)) for it in chosen]
 
 
-def _steps(calls: Calls, conversation_id: str) -> list[Step]:
-    query = f"FROM calls WHERE conversation_id = $id ORDER BY started_at DESC LIMIT {MAX_CALLS}"
-    rows = list(calls.whole_rows(query, id=conversation_id))[::-1]
-    stored, alive = stored_prompts(calls, conversation_id), _alive(calls, rows)
-    steps = []
-    for row in rows:
-        prompt = stored.get(row.id)
-        if prompt and prompt.base_id and prompt.base_id not in alive:  # its base is not shown
-            prompt = replace(prompt, base_id=None, kept=[], blocks=layout_of((), blocks_of(row.id, stored)).blocks)
-        steps.append(Step(row, prompt, alive[row.id]))
-    return steps
-
-
-def _alive(calls: Calls, rows: list[Row]) -> dict[str, list[Entry]]:
+def alive_before(calls: Calls, rows: list[Row]) -> dict[str, list[Alive]]:
+    """For each of `rows`, by its id. `calls` must hold the earlier calls of their sessions too."""
+    wanted, alive = {row.id: row for row in rows}, dict[str, list[Alive]]()
     neighbours = calls.whole_rows(
-        f"""SELECT id, started_at, conversation_id, kind, uncached_tokens, cache_read_tokens, cache_write_tokens,
-                   ttl_seconds, renewed_entry
-            FROM requests WHERE session_id = $session AND started_at BETWEEN $first - INTERVAL 1 HOUR AND $last
-            ORDER BY started_at DESC LIMIT {_MAX_NEIGHBOURS}""",
-        session=rows[-1].session_id,
-        first=rows[0].started_at,
-        last=rows[-1].started_at,
+        """SELECT id, started_at, session_id, conversation_id, kind, uncached_tokens, cache_read_tokens,
+                  cache_write_tokens, ttl_seconds, renewed_entry
+           FROM calls WHERE started_at BETWEEN $first - INTERVAL 1 DAY AND $last ORDER BY session_id, started_at""",
+        first=min(row.started_at for row in rows),
+        last=max(row.started_at for row in rows),
     )
-    entries: dict[str | None, Entry] = {}
-    alive: dict[str, list[Entry]] = {row.id: [] for row in rows}
-    for row in reversed(list(neighbours)):
-        if row.id in alive:
-            alive[row.id] = [it for it in entries.values() if it.tokens and it.seconds_left(row.started)][-_MAX_ALIVE:]
-        if entry := entry_after(row, entries.pop(row.conversation_id, None)):
-            entries[row.conversation_id] = entry
+    for _, session in groupby(neighbours, lambda row: row.session_id):
+        entries: dict[str | None, Entry] = {}  # the most recently used last
+        for row in session:
+            if row.id in wanted:
+                alive[row.id] = list(_alive(wanted[row.id], list(entries.values())))[:_MOST_ALIVE]
+            if entry := entry_after(row, entries.pop(row.conversation_id, None)):
+                entries[row.conversation_id] = entry
     return alive
+
+
+def _alive(row: Row, entries: list[Entry]) -> Iterator[Alive]:
+    living = [it for it in reversed(entries) if it.tokens and it.seconds_left(row.started)]
+    own = next((it for it in living if it.conversation_id == row.conversation_id), None)
+    if own:
+        yield Alive("this conversation", own.tokens, own.seconds_left(row.started))
+    elif row.cache_read_tokens:  # the read proves that there was an entry, though none of its own is known
+        left = (row.ttl_seconds or 0) - (row.shared_idle_seconds or 0) if row.shared_with else 0
+        yield Alive("the prefix that it read", row.cache_read_tokens, left if left > 0 else None)
+    for it in living:
+        if it is not own:
+            yield Alive(f"another conversation ({it.kind})", it.tokens, it.seconds_left(row.started))

@@ -30,7 +30,7 @@ NO_USAGE = "No usage was reported, so the cache cannot be judged. `cacheprof che
 
 _MODELS_NAMED = 5
 _IS_ASKED_FOR = f"kind IN {ASKED_FOR} OR rule = 'keepwarm' OR ends_with(rule, '.manual-compaction')"
-_SUMS = f"""
+SUMS = f"""
     count(*) AS requests,
     sum(cost_usd) AS cost_usd,
     sum(wasted_usd) FILTER (miss_cause NOT IN {EXPECTED}) AS wasted_usd,
@@ -165,7 +165,7 @@ class Extent(Struct, frozen=True):
 
 def summary(calls: Calls, by: str = "kind", limit: int | None = None) -> Summary:
     """The totals, with up to `limit` groups beneath them: the costliest first, or the last days in order."""
-    groups = f"SELECT {GROUPINGS[by]} AS key, {_SUMS} FROM calls GROUP BY 1"
+    groups = f"SELECT {GROUPINGS[by]} AS key, {SUMS} FROM calls GROUP BY 1"
     if by in _PERIODS:
         groups = _by_local_period(calls, groups, _PERIODS[by])
     order = "key DESC" if by in _PERIODS else "cost_usd DESC NULLS LAST, key"

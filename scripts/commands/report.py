@@ -36,20 +36,26 @@ _GROUPS_SHOWN = 40
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write one self-contained page to this file.",
+    help="Save the explorer to this file, as one page that is safe to share.",
 )
+@click.option("--names", is_flag=True, help="With --html: keep the names of sessions, projects, prompts and files.")
 @json_option
 @csv_option
-def command(ledger: Path, filters: Filters, by: str, html: Path | None, as_json: bool, as_csv: bool) -> None:
+def command(
+    ledger: Path, filters: Filters, by: str, html: Path | None, names: bool, as_json: bool, as_csv: bool
+) -> None:
     """Show where the money went."""
-    with Ledger(ledger).calls(filters) as calls:
-        if html:
-            from scripts.page import write_page  # its templates and tables are slow to import
+    if names and not html:
+        raise click.UsageError("--names needs --html.")
+    if html:
+        from scripts.explorer.saved import save  # its queries and tables are slow to import
 
-            write_page(calls, html)
-            click.echo(f"Wrote {html}", err=True)
-            if not (as_json or as_csv):
-                return
+        with Ledger(ledger).calls(filters) as calls:
+            save(calls, ledger, html, names)
+        click.echo(f"Wrote {html}", err=True)
+        if not (as_json or as_csv):
+            return
+    with Ledger(ledger).calls(filters) as calls:
         found = report(calls, by, None if as_json or as_csv else _GROUPS_SHOWN)
     if by == "session":
         _add_titles(found, ledger)

@@ -47,7 +47,7 @@ def command(ledger: Path, filters: Filters, limit: int, kinds: tuple[str, ...], 
 
 
 def _cells(turn: totals.Turn) -> list[Cell]:
-    result = verdict(turn.miss_cause, turn.cache_read_tokens)
+    result = verdict(turn.miss_cause, turn.cache_read_tokens, turn.outcome)
     fault = turn.outcome if turn.outcome != "ok" else None
     note = turn.miss_cause or fault or ("unread" if turn.unread else "")
     return [

@@ -57,7 +57,12 @@ def command(request_id: str, ledger: Path, everything: bool, as_json: bool) -> N
     if as_json:
         print_json(found)
     else:
-        show(*_verdict(found), "", _usage(found), "", *_blocks(found, everything), *_diffs(found))
+        show(*render(found, everything), *_diffs(found))
+
+
+def render(found: Explanation, everything: bool = False) -> Iterator[RenderableType]:
+    """All but the diffs, which hold prompt text."""
+    yield from (*_verdict(found), "", _usage(found), "", *_blocks(found, everything))
 
 
 def _verdict(found: Explanation) -> Iterator[RenderableType]:

@@ -52,8 +52,8 @@ def _report(ledger: Path, filters: Filters, by: str) -> None:
 @ledger_option
 def _why(request_id: str, ledger: Path) -> None:
     with Ledger(ledger).calls() as calls:
-        found = explain(calls, ledger, request_id)
-    show(*why._verdict(found), "", why._usage(found), "", *why._blocks(found, everything=False))
+        found = explain(calls, None, request_id)
+    show(*why.render(found))
 
 
 @click.command()

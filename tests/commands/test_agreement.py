@@ -8,7 +8,7 @@ import time
 import pytest
 
 from ledger.ledger import Ledger
-from ledger.queries.timeline import timelines
+from ledger.queries.timeline import alive_before
 from ledger.storage.state import state_file
 from scripts.simulator.story import afternoon
 from tests.support.live import BIN, ROOT
@@ -68,7 +68,7 @@ def test_a_recap_renews_the_entry_only_if_it_read_it(lab, model, is_renewed):
     lab.wait(200)
     agent.ask("Back.")
     with Ledger(lab.ledger).calls() as calls:
-        alive = timelines(calls)[0].steps[-1].alive
+        alive = alive_before(calls, [lab.last])[lab.last.id]
     assert (bool(alive), lab.last.miss_cause is None) == (is_renewed, is_renewed)
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from classifier.cache.alignment import compare
-from classifier.cache.blocks import Fingerprinter
+from classifier.cache.blocks import Block, Fingerprinter
 from classifier.cache.textdiff import text_diff
 from classifier.dialects import anthropic
 from scripts.simulator.agent import prose, text, tool
@@ -121,3 +121,14 @@ def test_replies_that_the_provider_held_are_no_change_when_the_whole_history_is_
     agent.messages += [{"role": "assistant", "content": "Yes."}, {"role": "user", "content": [text("Go on.")]}]
     agent.ask("And on.")
     assert lab.json("why", lab.last.id)["summary"].startswith("none changed, 2 appended; 1 reply block that")
+
+
+@pytest.mark.parametrize(
+    ("later", "verdict", "estimate", "read"),
+    [("abXde", "MISS", 4, 2), ("abXde", "MISS", 1, 1), ("abcde", "HIT", 2, 4), ("abcde", "MISS", 4, 3)],
+)
+def test_the_estimated_end_of_a_read_never_contradicts_the_verdict(later, verdict, estimate, read):
+    def blocks(letters):
+        return [Block(f"messages[{i}]", "messages", "user", "text", None, 9, ord(it)) for i, it in enumerate(letters)]
+
+    assert compare(blocks("abcd"), blocks(later)).blocks_read(estimate, verdict) == read

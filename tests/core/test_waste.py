@@ -9,6 +9,7 @@ import pytest
 from classifier.cache import memory
 from classifier.vocabulary import EXPECTED
 from ledger.recording import traces
+from ledger.storage.paths import hash_key
 from scripts.simulator.agent import prose, text
 from tests.support.lab import Lab
 from tests.support.programs import CHAT_FAULTS, CLAUDE, GPT, SINGLE_CALL_FAULTS, Program
@@ -103,6 +104,7 @@ def test_every_command_gives_the_same_figure(lab):
 def test_a_full_memory_changes_no_answer(lab, tmp_path, monkeypatch, bound, program, fault):
     program.play(lab, fault)
     monkeypatch.setattr(memory, *bound)
+    monkeypatch.setattr("ledger.recording.recorder.hash_key", lambda ledger: hash_key(lab.ledger))  # it picks samples
     forgetful = Lab(tmp_path / "forgetful.duckdb")
     program.play(forgetful, fault)
     assert (forgetful.wasted, causes(forgetful)) == (pytest.approx(lab.wasted), causes(lab))
@@ -160,6 +162,7 @@ def test_a_system_prompt_that_is_badly_laid_out(lab, tmp_path, layout):
             where.wait(10)
     expected = lab.provider.bill - fixed.provider.bill
     assert (lab.wasted, fixed.wasted) == (pytest.approx(expected, rel=0.1), 0)
+    assert all(row.lost_tokens for row in lab.rows[1:])  # whatever the key that hashes them
 
 
 def test_steps_that_get_one_question_and_repeat_it_are_healthy(lab):

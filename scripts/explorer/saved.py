@@ -1,0 +1,95 @@
+"""The explorer as one file, with the answers to its views in it. By default it is safe to share."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import get_args, get_type_hints
+
+from classifier.wording import plural
+from ledger.names import Names
+from ledger.queries import sessions, timeline, totals
+from ledger.queries.anonymous import anonymous
+from ledger.queries.calls import Calls
+from ledger.queries.misses import findings, tally
+from ledger.storage.paths import replace_file
+from scripts.explorer import views
+from scripts.explorer.document import document
+from scripts.explorer.question import DEFAULT_LIMIT, Question
+from scripts.explorer.views import VIEWS, Context, Data
+
+# These keep the file near 15 MB.
+_MOST_CALLS = 20_000
+_MOST_MISSES = 1000
+_OTHER_REQUESTS = 300  # that are not misses, and open all the same
+_MOST_GROUPS = 10  # of each grouping, and days, whose sessions are listed
+_CHOICES = {name: get_args(get_type_hints(Question)[name]) for name in ("by", "part")}
+
+type Answer = tuple[str, dict[str, str], Data]  # a view, what it was asked, and its data
+
+
+def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
+    filters = calls.filters
+    if not with_names:
+        calls = anonymous(calls)
+    listed = sessions.notable_sessions(calls, DEFAULT_LIMIT)
+    opened = calls.among("session_id", views.ids_within(listed, _MOST_CALLS))
+    lists = list(_lists(calls, ledger))
+    session_answers = views.sessions_in_full(opened, _MOST_CALLS)
+    request_answers = views.requests_in_full(calls, _requests_to_open(calls, opened, lists), ledger=None)
+    saved = {
+        "made_at": datetime.now(UTC),
+        "filters": {
+            name: value if with_names or name in ("since", "until", "harness") else "(hidden)"
+            for name, value in filters._asdict().items()
+            if value is not None
+        },
+        "left_out": list(_left_out(calls, len(session_answers), len(request_answers), with_names)),
+        "names": Names(ledger, (key for key, _ in session_answers if with_names)).words,
+        "answers": [
+            *lists,
+            *(("session", {"session": key or ""}, data) for key, data in session_answers),
+            *(("request", {"request": key}, data) for key, data in request_answers.items()),
+        ],
+    }
+    replace_file(path, document(saved))
+
+
+def _lists(calls: Calls, ledger: Path) -> Iterator[Answer]:
+    def answer(view: str, **asked: str) -> Answer:
+        return view, asked, VIEWS[view](Context(calls, Question.parse(asked), ledger))
+
+    yield from map(answer, ("overview", "sessions", "flame", "misses", "advice"))
+    for by in _CHOICES["by"]:
+        yield answer("breakdown", by=by)
+    for by in (*_CHOICES["by"], "day"):
+        for group in totals.summary(calls, by, _MOST_GROUPS).groups:
+            yield answer("sessions", **{by: group.key or ""})
+    for part in _CHOICES["part"]:
+        yield answer("shares", part=part)
+    for cause in tally(calls):
+        if not cause.expected:
+            yield answer("misses", cause=cause.cause)
+
+
+def _requests_to_open(calls: Calls, opened: Calls, lists: list[Answer]) -> list[str]:
+    """Those that a finding points to, the costliest misses, and the costliest other calls."""
+    costliest = f"SELECT id FROM calls ORDER BY cost_usd DESC NULLS LAST, id LIMIT {_OTHER_REQUESTS}"
+    ids = {
+        *(it.id for it in findings(calls, DEFAULT_LIMIT)),
+        *(it.id for it in timeline.costliest_misses(calls, _MOST_MISSES)),
+        *opened.column(str, costliest),
+    }
+    for view, _, data in lists:
+        if view == "advice" and isinstance(advice := data["advice"], list):
+            ids.update(it.example_id for it in advice if it.example_id)
+    return sorted(ids)
+
+
+def _left_out(calls: Calls, sessions_opened: int, requests_opened: int, with_names: bool) -> Iterator[str]:
+    extent = totals.extent(calls)
+    if sessions_opened < extent.sessions:
+        yield f"the calls of all but {sessions_opened:,} of {plural(extent.sessions, 'session')}"
+    if requests_opened < extent.requests:
+        yield f"the blocks of all but {requests_opened:,} of {plural(extent.requests, 'call')}, misses first"
+    if not with_names:
+        yield "all text, the names of projects, branches, tags and files, and whole session ids"

@@ -1,0 +1,110 @@
+import { load, saved, unlessLeftOut } from "#data.js";
+import { bar, card, h, link, note, prose, switcher } from "#dom.js";
+import { descend, flameGraph, flameLegend, keyAt, keyOf, label } from "#flame.js";
+import { count, dollars, shortId, UNKNOWN } from "#format.js";
+import { named } from "#names.js";
+import { FILTERS, here, PERIOD, pick, to } from "#route.js";
+import { column, cutShort, pagedTable } from "#table.js";
+
+const LEVELS = { project: "project", session: "session", prompt: "prompt", agent: "subagent", part: "what it added" };
+const PARTS = { tool: "Tool", file: "File", server: "MCP server", skill: "Skill", part: "Part of the prompt" };
+const SPLIT = "Added is what it cost to produce and send once; carried, on every later call. The split is an estimate.";
+
+const SPLIT_COLUMNS = [
+  column("added", (it) => (it.added_usd ? dollars(it.added_usd) : UNKNOWN), "number.optional"),
+  column("carried", (it) => (it.carried_usd ? dollars(it.carried_usd) : UNKNOWN), "number.optional"),
+];
+const moneyColumns = (rows) => [
+  ...(rows.every((it) => it.level === "project" || it.level === "session") ? [] : SPLIT_COLUMNS),
+  column("cost", (it) => dollars(it.cost_usd), "number"),
+  column("", (it) => bar(it.cost_usd / rows[0].cost_usd), "optional"),
+];
+
+export async function profile(route) {
+  const part = route.part;
+  const modes = switcher({ "": "Flame graph", ...PARTS }, part ?? "", (value) =>
+    here({ part: value || undefined, page: undefined }),
+  );
+  return card(["Where the money went", modes], await (part ? shares(route, part) : flame(route)));
+}
+
+async function flame(route) {
+  const { projects } = await load("flame", pick(route, FILTERS));
+  if (!projects.length) return note("None of these calls has a cost, so there is nothing to charge.");
+  const root = {
+    level: "all",
+    name: "everything",
+    cost_usd: projects.reduce((sum, it) => sum + it.cost_usd, 0),
+    children: projects,
+  };
+  const keys = route.zoom ? route.zoom.split("/").map(decodeURIComponent) : [];
+  const session = descend(root, keys).find((node) => node.level === "session");
+  if (session && !session.children.length) {
+    const opened = await load("session", { ...pick(route, PERIOD), session: sessionOf(session.id) }).catch(
+      unlessLeftOut,
+    );
+    session.children = opened?.tree?.children ?? [];
+  }
+  const path = descend(root, keys);
+  const hrefOf = (nodes) =>
+    here({
+      zoom:
+        nodes
+          .slice(1)
+          .map((node) => encodeURIComponent(keyOf(node)))
+          .join("/") || undefined,
+      page: undefined,
+    });
+  const children = path.at(-1).children;
+  return [
+    flameGraph(path, hrefOf),
+    flameLegend(LEVELS),
+    h("p.links", link(callsOf(path), session ? "Open its requests" : "List its sessions")),
+    children.length > 0 &&
+      pagedTable(
+        [column("within it", (node) => label([...path, node]), "wide.brief"), ...moneyColumns(children)],
+        children,
+        {
+          id: "within",
+          hrefOf: (node) => hrefOf([...path, node]),
+        },
+      ),
+    note(`Choose a frame to zoom in, or one above it to zoom out. ${SPLIT}`),
+  ];
+}
+
+const sessionOf = (key) => (key === "[no session]" ? "" : key);
+
+function callsOf(path) {
+  const session = keyAt(path, "session");
+  if (session)
+    return to("session", { session: sessionOf(session), prompt: keyAt(path, "prompt"), agent: keyAt(path, "agent") });
+  return to("sessions", path.length > 1 ? { project: path[1].id ?? "" } : {});
+}
+
+async function shares(route, part) {
+  const found = await load("shares", { ...pick(route, [...FILTERS, "limit"]), part });
+  if (!found.shares.length) return note("None of these calls has a cost, so there is nothing to charge.");
+  const isHashed = part === "file" || part === "skill";
+  const columns = [
+    column(
+      PARTS[part].toLowerCase(),
+      (it) => (isHashed && it.id ? named(it.id, it.session_id, `${part} ${it.id.slice(0, 8)}`) : it.name),
+      "wide",
+    ),
+    column("used", (it) => (it.id && it.uses ? count(it.uses) : UNKNOWN), "number.optional"),
+    column(
+      "costliest in",
+      (it) => it.session_id && link(to("session", { session: it.session_id }), h("code", shortId(it.session_id))),
+      "optional",
+    ),
+    ...moneyColumns(found.shares),
+  ];
+  const partial = `These are the last ${count(found.requests)} of ${count(found.all_requests)} calls. Choose a period for others, or run \`cacheprof profile --by ${part}\` for all.`;
+  return [
+    found.requests < found.all_requests && note(prose(partial)),
+    pagedTable(columns, found.shares, { id: "shares" }),
+    cutShort(found.shares.length, found.count, !saved),
+    note(SPLIT),
+  ];
+}
