@@ -45,4 +45,4 @@ def command(given: str | None, as_json: bool) -> None:
         return
     show(*render(summary), "", *render_findings(findings), share_table(by_tool, "tool", summary.cost_usd or 1), "")
     click.echo(f"To explore it:\n  export CACHEPROF_LEDGER={shlex.quote(str(ledger))}")
-    click.echo("  cacheprof advise    # or: profile, turns, why ID, whatif, report --html FILE")
+    click.echo("  cacheprof advise    # or: ui, profile, turns, why ID, whatif")

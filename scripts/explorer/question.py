@@ -10,7 +10,7 @@ from ledger.errors import UserError
 from ledger.filters import Filters, moment
 from ledger.queries.calls import Calls
 
-DEFAULT_LIMIT, _MOST_ROWS = 500, 100_000
+DEFAULT_LIMIT, _MOST_ROWS = 1000, 100_000
 
 
 class Question(Struct, frozen=True):

@@ -19,7 +19,7 @@ from scripts.explorer.views import VIEWS, Context, Data
 
 # These keep the file near 15 MB.
 _MOST_CALLS = 20_000
-_MOST_MISSES = 1000
+_ROWS_BEHIND_A_TOTAL = 100
 _OTHER_REQUESTS = 300  # that are not misses, and open all the same
 _MOST_GROUPS = 10  # of each grouping, and days, whose sessions are listed
 _CHOICES = {name: get_args(get_type_hints(Question)[name]) for name in ("by", "part")}
@@ -56,7 +56,10 @@ def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
 
 def _lists(calls: Calls, ledger: Path) -> Iterator[Answer]:
     def answer(view: str, **asked: str) -> Answer:
-        return view, asked, VIEWS[view](Context(calls, Question.parse(asked), ledger))
+        question = Question.parse(
+            asked | ({"limit": str(_ROWS_BEHIND_A_TOTAL)} if asked and view == "sessions" else {})
+        )
+        return view, asked, VIEWS[view](Context(calls, question, ledger))
 
     yield from map(answer, ("overview", "sessions", "flame", "misses", "advice"))
     for by in _CHOICES["by"]:
@@ -76,7 +79,7 @@ def _requests_to_open(calls: Calls, opened: Calls, lists: list[Answer]) -> list[
     costliest = f"SELECT id FROM calls ORDER BY cost_usd DESC NULLS LAST, id LIMIT {_OTHER_REQUESTS}"
     ids = {
         *(it.id for it in findings(calls, DEFAULT_LIMIT)),
-        *(it.id for it in timeline.costliest_misses(calls, _MOST_MISSES)),
+        *(it.id for it in timeline.costliest_misses(calls, DEFAULT_LIMIT)),
         *opened.column(str, costliest),
     }
     for view, _, data in lists:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from classifier.wording import failure_sentence, verdict
 from ledger.config import load_config
 from ledger.errors import UserError
-from ledger.queries import advice, context, misses, profile, sessions, timeline, totals
+from ledger.queries import advice, misses, profile, sessions, timeline, totals
 from ledger.queries.calls import Calls
 from ledger.queries.fixes import title_for
 from ledger.queries.policies import POLICY_LABELS
@@ -17,8 +17,9 @@ from ledger.queries.profile import NO_SESSION, Node
 from ledger.queries.request import Explanation, explain_all
 from scripts.explorer.question import Question
 
-MOST_CALLS = 20_000  # that one view lists, or charges to pieces of context; it keeps a view quick on any ledger
+MOST_CALLS = 20_000  # that one view lists, charges to pieces of context or advises on, which keeps it quick
 _FLAME_SESSIONS = 300
+_TOTALS = "requests unpriced_requests hit_rate wasted_usd cost_usd"
 
 type Data = dict[str, object]
 
@@ -49,8 +50,13 @@ def breakdown(it: Context) -> Data:
 
 
 def session_list(it: Context) -> Data:
-    limit = it.question.limit
-    return {"extent": totals.extent(it.calls), "sessions": sessions.notable_sessions(it.calls, limit), "limit": limit}
+    limit, columns = it.question.limit, "id project harness started_at last_at"
+    listed = [_fields(found, f"{columns} {_TOTALS}") for found in sessions.notable_sessions(it.calls, limit)]
+    return {"extent": totals.extent(it.calls), "sessions": listed, "limit": limit}
+
+
+def _fields(value: Struct, names: str) -> Data:
+    return {name: getattr(value, name) for name in names.split()}
 
 
 def flame(it: Context) -> Data:
@@ -102,15 +108,21 @@ def miss_list(it: Context) -> Data:
 
 
 def review(it: Context) -> Data:
-    found = advice.review(it.calls, load_config().keep_warm.max_pings)
+    latest, hashes = it.calls.latest(MOST_CALLS), []
+
+    def name_later(key: str, session: str | None) -> str:
+        hashes.append({"key": key, "session": session})
+        return key
+
+    found = advice.review(latest, load_config().keep_warm.max_pings, name_of=name_later)
     return {
         "requests": found.totals.requests,
+        "all_requests": it.calls.count(),
         "advice": found.advice,
+        "hashes": hashes,
         "replay": found.replay,
         "policy_labels": POLICY_LABELS,
         "context": [{"label": part.label, "cost_usd": part.cost_usd} for part in found.context.parts],
-        "context_requests": found.context.requests,
-        "is_context_partial": found.totals.requests > context.MOST_CALLS,
     }
 
 
@@ -163,7 +175,7 @@ def _explained(found: Explanation) -> Data:
         "lost_tokens wasted_usd prefix_change provider_miss_reason rewrites parent_request_id source id"
     )
     return asdict(found) | {
-        "request": {name: getattr(row, name) for name in shown.split()},
+        "request": _fields(row, shown),
         "verdict": verdict(row.miss_cause, row.cache_read_tokens, row.outcome),
         "failure": failure_sentence(row.outcome, row.status),
         "blocks": [

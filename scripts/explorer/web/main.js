@@ -35,7 +35,7 @@ async function draw({ isRefresh = false } = {}) {
   restore();
   if (!isRefresh) reveal(route);
   shown = route;
-  fillInNames().catch(() => {}); // ids stand in for names
+  fillInNames();
 }
 
 async function contentsOf(route) {

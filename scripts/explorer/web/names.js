@@ -17,10 +17,8 @@ export async function fillInNames() {
   const wanted = unnamed().filter((it) => !words.has(it.dataset.name));
   const sessions = [...new Set(wanted.map((it) => it.dataset.session))].slice(0, MOST_SESSIONS);
   if (saved || !sessions.length) return;
-  const found = await fetchJson(
-    "names",
-    sessions.map((id) => ["session", id]),
-  );
+  const asked = sessions.map((id) => ["session", id]);
+  const found = await fetchJson("names", asked).catch(() => ({})); // ids then stand in for names
   for (const [key, text] of Object.entries(found)) words.set(key, text);
   for (const element of unnamed()) element.textContent = words.get(element.dataset.name) ?? element.textContent;
 }

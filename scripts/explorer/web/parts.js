@@ -3,6 +3,7 @@
 import { saved } from "#data.js";
 import { bar, card, figure, h, link, note, prose } from "#dom.js";
 import { count, dollars, percent, plural, UNKNOWN } from "#format.js";
+import { named } from "#names.js";
 import { toRequest } from "#route.js";
 import { column } from "#table.js";
 
@@ -57,7 +58,7 @@ export const verdict = ({ verdict, miss_cause, outcome }) =>
     ? h("span.verdict", outcome)
     : h(`span.verdict.${verdict?.toLowerCase() ?? ""}`, miss_cause ?? verdict?.toLowerCase() ?? "");
 
-export function finding({ amount, title, evidence, fix, requestId, more }) {
+export function finding({ amount, title, evidence, fix, requestId }) {
   return h(
     "article",
     h("b.bad", amount),
@@ -66,18 +67,38 @@ export function finding({ amount, title, evidence, fix, requestId, more }) {
       h("h3", title),
       note(evidence),
       fix && h("p", prose(fix)),
-      h("p.links", requestId && link(toRequest(requestId), "See the request"), more),
+      h("p.links", requestId && link(toRequest(requestId), "See the request")),
     ),
   );
 }
 
-export function adviceList(advice) {
+export function adviceList(found, most) {
+  const advice = found.advice.slice(0, most);
   const items = advice.map((it) =>
-    finding({ ...it, amount: `${it.estimated ? "~" : ""}${dollars(it.usd)}`, requestId: it.example_id }),
+    finding({
+      ...it,
+      amount: `${it.estimated ? "~" : ""}${dollars(it.usd)}`,
+      evidence: withNames(it.evidence, found.hashes),
+      requestId: it.example_id,
+    }),
   );
-  if (!items.length) return h("p", "Nothing was found to change.");
   return [
-    items,
+    lastCallsOnly(found, "advise"),
+    items.length ? items : h("p", "Nothing was found to change."),
     advice.some((it) => it.estimated) && note("~ marks an estimate. Savings overlap, so they do not add up."),
   ];
+}
+
+function withNames(sentence, hashes) {
+  return sentence.split(/\b([0-9a-f]{8,})\b/).map((piece) => {
+    const hash = hashes.find((it) => it.key === piece);
+    return hash ? named(hash.key, hash.session, piece.slice(0, 8)) : piece;
+  });
+}
+
+export function lastCallsOnly({ requests, all_requests }, command) {
+  const extent = `This covers the last ${count(requests)} of ${count(all_requests)} calls.`;
+  return (
+    requests < all_requests && note(prose(`${extent} Choose a period for others, or run \`cacheprof ${command}\`.`))
+  );
 }

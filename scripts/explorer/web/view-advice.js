@@ -11,7 +11,7 @@ export async function advice(route) {
   const found = await load("advice", pick(route, FILTERS));
   if (!found.requests) return nothing();
   return [
-    card("What to change", adviceList(found.advice)),
+    card("What to change", adviceList(found)),
     h(
       ".pair",
       card("Under other cache policies", policies(found.replay, found.policy_labels)),
@@ -52,6 +52,5 @@ function policies(replay, labels) {
 function context(found) {
   const parts = found.context.filter((part) => part.cost_usd).slice(0, PARTS_SHOWN);
   if (!parts.length) return note("These calls came without their prompts, or have no cost.");
-  const extent = `${found.is_context_partial ? "the last " : ""}${plural(found.context_requests, "call")}`;
-  return [costTable("context", "part", parts), note(`Estimated over ${extent}.`)];
+  return [costTable("context", "part", parts), note(`Estimated over ${plural(found.requests, "call")}.`)];
 }

@@ -61,7 +61,7 @@ function causes(rows) {
 const MISS_COLUMNS = [
   column("when", (it) => when(it.started_at)),
   column("cause", verdict),
-  column("what happened", (it) => it.miss_detail, "wide.brief"),
+  column("what happened", (it) => it.miss_detail, "wide.brief.optional"),
   column("session", (it) => h("code", shortId(it.session_id)), "optional"),
   column("kind", (it) => it.kind, "optional"),
   column("model", (it) => it.model, "optional"),

@@ -2,6 +2,7 @@ import { daysChart } from "#charts.js";
 import { load } from "#data.js";
 import { card, h, link, note, switcher } from "#dom.js";
 import { plural } from "#format.js";
+import { fillInNames } from "#names.js";
 import { adviceList, caveats, headline, nothing, totalsColumns } from "#parts.js";
 import { FILTERS, here, pick, to } from "#route.js";
 import { column, pagedTable } from "#table.js";
@@ -54,11 +55,12 @@ export async function overview(route) {
 /** Advice takes longest, so the rest does not wait for it. */
 function firstAdvice(asked) {
   const key = JSON.stringify(asked);
-  const place = h("", lastAdvice.key === key ? adviceList(lastAdvice.advice) : note("Looking…"));
+  const place = h("", lastAdvice.key === key ? adviceList(lastAdvice.found, ADVICE_SHOWN) : note("Looking…"));
   load("advice", asked).then(
-    ({ advice }) => {
-      lastAdvice = { key, advice: advice.slice(0, ADVICE_SHOWN) };
-      place.replaceChildren(h("", adviceList(lastAdvice.advice)));
+    (found) => {
+      lastAdvice = { key, found };
+      place.replaceChildren(h("", adviceList(found, ADVICE_SHOWN)));
+      fillInNames();
     },
     (error) => place.replaceChildren(note(error.message)),
   );

@@ -1,8 +1,9 @@
 import { load, saved, unlessLeftOut } from "#data.js";
-import { bar, card, h, link, note, prose, switcher } from "#dom.js";
+import { bar, card, h, link, note, switcher } from "#dom.js";
 import { descend, flameGraph, flameLegend, keyAt, keyOf, label } from "#flame.js";
 import { count, dollars, shortId, UNKNOWN } from "#format.js";
 import { named } from "#names.js";
+import { lastCallsOnly } from "#parts.js";
 import { FILTERS, here, PERIOD, pick, to } from "#route.js";
 import { column, cutShort, pagedTable } from "#table.js";
 
@@ -100,9 +101,8 @@ async function shares(route, part) {
     ),
     ...moneyColumns(found.shares),
   ];
-  const partial = `These are the last ${count(found.requests)} of ${count(found.all_requests)} calls. Choose a period for others, or run \`cacheprof profile --by ${part}\` for all.`;
   return [
-    found.requests < found.all_requests && note(prose(partial)),
+    lastCallsOnly(found, `profile --by ${part}`),
     pagedTable(columns, found.shares, { id: "shares" }),
     cutShort(found.shares.length, found.count, !saved),
     note(SPLIT),

@@ -19,7 +19,7 @@ export async function sessions(route) {
   const order = Object.hasOwn(ORDERS, route.order) ? route.order : "cost";
   const rows = sessions.toSorted((a, b) => MEASURES[order](b) - MEASURES[order](a)).slice(0, limit);
   const columns = [
-    column("session", (it) => [h("code", shortId(it.id)), " ", named(it.id, it.id)], "wide.brief"),
+    column("session", (it) => [h("code", shortId(it.id)), " ", named(it.id, it.id, when(it.started_at))], "wide.brief"),
     column("project", (it) => it.project, "optional"),
     column("agent", (it) => it.harness, "optional"),
     column("last call", (it) => when(it.last_at), "optional"),
