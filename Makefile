@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 BIOME := .tools/js/node_modules/.bin/biome
 
-.PHONY: demo test test-agents lint fix bench flows
+.PHONY: demo test test-agents test-llama lint fix bench flows
 
 demo: $(READY)
 	@$(BIN)/cacheprof demo
@@ -14,6 +14,10 @@ test: $(READY)
 
 test-agents: $(READY)
 	$(BIN)/pytest -m agents
+
+# For example: make test-llama LLAMA_SERVER=llama-server LLAMA_MODEL=smollm2-135m-instruct.gguf
+test-llama: $(READY)
+	$(BIN)/pytest -m llama
 
 lint: $(READY) $(BIOME)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""A lever's choice for each session, made at its first turn and kept across restarts."""
+"""What the levers have decided for a session or a conversation, kept across restarts."""
 
 import time
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from classifier.cache.blocks import canonical
 from classifier.rewrites.pipeline import Outgoing
+from classifier.values import Request
 from ledger.storage import state
 from ledger.storage.paths import hash_key
 
@@ -26,8 +27,7 @@ class SessionChoices:
     def choice(self, outgoing: Outgoing, ledger: Path, proposed: bytes) -> bytes:
         """Empty when the lever must stay off."""
         request, identity = outgoing.request, outgoing.identity
-        first_message = next((part.path.partition("]")[0] for part in request.parts if part.role == "user"), "")
-        opening = [it.content for it in request.parts if it.path.partition("]")[0] == first_message]
+        opening = _opening(request)
         if not identity.session and (request.server_state or not opening):
             return b""  # its later turns could not be recognised
         # A fork has a session id of its own, and is known by the message that it opens with.
@@ -65,6 +65,33 @@ class SessionChoices:
         with _choices(ledger) as table:
             used_at = table.get(self._lever)
         return time.time() - float(used_at or 0) < _RESUMABLE_SECONDS
+
+
+class Conversations:
+    """A set of them. One is known by its agent's id, or else by its session and the message that it opens with."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def add(self, outgoing: Outgoing, ledger: Path) -> None:
+        with _choices(ledger) as table:
+            table.put({self._key(outgoing, ledger): b""})
+
+    def has(self, outgoing: Outgoing, ledger: Path) -> bool:
+        with _choices(ledger) as table:
+            return table.get(self._key(outgoing, ledger)) is not None
+
+    def _key(self, outgoing: Outgoing, ledger: Path) -> str:
+        it = outgoing.identity
+        own = it.agent if it.agent and it.kind == "subagent" else _opening(outgoing.request)
+        return blake2b(
+            canonical([self._name, it.session, it.kind, own]), key=hash_key(ledger), digest_size=16
+        ).hexdigest()
+
+
+def _opening(request: Request) -> list[object]:
+    first_message = next((part.path.partition("]")[0] for part in request.parts if part.role == "user"), "")
+    return [it.content for it in request.parts if it.path.partition("]")[0] == first_message]
 
 
 @contextmanager

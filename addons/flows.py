@@ -103,6 +103,8 @@ def _source_of(flow: http.HTTPFlow) -> str:
 def _client_left(flow: http.HTTPFlow) -> bool:
     if flow.error is None:
         return False
+    if rewrite_of(flow).route:  # any failure of the route itself is a fallback
+        return True
     closed_at = flow.client_conn.timestamp_end
     return "client" in flow.error.msg.lower() or (closed_at is not None and closed_at <= flow.error.timestamp)
 

@@ -1,6 +1,6 @@
 """Lets a reply through that mitmproxy's HTTP/1 client would lose: one after a 1xx, or one with trailers.
 
-No hook sees either, so this is the one place that reaches into mitmproxy's private modules.
+No hook sees either, so this reaches into mitmproxy's private modules.
 tests/live/test_promises.py fails if they change.
 """
 

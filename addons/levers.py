@@ -5,6 +5,7 @@ import logging
 import sqlite3
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 from mitmproxy import ctx, http
@@ -17,11 +18,15 @@ from addons.options import Options, reject
 from classifier.call import KEEPWARM
 from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
 from classifier.rewrites.shaping import Shaping, binds_prefix
+from classifier.routing.routes import Route, route_for
 from classifier.sellers import provider_at
 from classifier.tables import matches_host
 from classifier.values import Unreadable
 from classifier.vocabulary import family
 from ledger.errors import UserError
+
+if TYPE_CHECKING:
+    from addons.routing.router import Router
 
 TTL_CHOICES = ("off", "1h", "5m", "auto")
 PLAN_SECONDS = 600  # how old the plan of `auto` may be
@@ -35,6 +40,7 @@ class Levers:
         self._shapes, self._plans = SessionChoices("shape"), SessionChoices("ttl")
         self._plan, self._planned_at = b"{}", 0.0
         self._has_shaped = False
+        self._router: Router | None = None
 
     def load(self, loader: Loader) -> None:
         loader.add_option("cacheprof_ttl", str, "off", "Rewrite the TTL of Claude's markers.", choices=TTL_CHOICES)
@@ -44,28 +50,41 @@ class Levers:
             reject(f"cacheprof_ttl: must be one of {', '.join(TTL_CHOICES)}", updated)
         if {"cacheprof_ttl", "cacheprof_ledger"} & set(updated):
             self.refresh_plan()
+        if self._options.config.routes and self._router is None:
+            from addons.routing.router import Router  # its HTTP client stays out of the proxy otherwise
+
+            self._router = Router(self._options)
         if "cacheprof_ledger" in updated:
             with suppress(UserError, OSError, sqlite3.Error):  # the worker reports a state that cannot be opened
                 self._has_shaped = self._shapes.may_be_resumed(self._options.ledger)
 
     async def request(self, flow: http.HTTPFlow) -> None:
         self._has_shaped |= self._options.config.shape.is_on
-        if (ctx.options.cacheprof_ttl == "off" and not self._has_shaped) or not _is_candidate(flow):
+        is_any_on = ctx.options.cacheprof_ttl != "off" or self._has_shaped or self._options.config.routes
+        if not (is_any_on and _is_candidate(flow)):
             return
         if time.monotonic() - self._planned_at > PLAN_SECONDS:
             self._planned_at = time.monotonic()
             asyncio.get_running_loop().run_in_executor(None, self.refresh_plan)  # no request waits for it
-        await asyncio.to_thread(self.apply, flow)  # so that other streams keep flowing
+        routed = await asyncio.to_thread(self.apply, flow)  # so that other streams keep flowing
+        if routed and self._router:
+            with self._options.faults.survive("route a call"):
+                await self._router.relay(flow, *routed)
 
-    def apply(self, flow: http.HTTPFlow) -> None:
+    def apply(self, flow: http.HTTPFlow) -> tuple[Outgoing, Route] | None:
+        """Runs every lever but the last, which must wait on a server. Returns what that one needs, if it applies."""
         with self._options.faults.survive("apply a lever"):
             try:
                 outgoing, host = flows.outgoing_of(flow, self._options.tables), flow.request.pretty_host.lower()
-                if rewritten := rewrite(outgoing, steps_for(self._shape(outgoing), self._ttl(outgoing, host)), host):
+                if rewritten := rewrite(outgoing, steps_for(self._shape(outgoing), self._ttl(outgoing, host))):
                     flow.request.content, record = rewritten
                     flows.note_rewrite(flow, record)
+                route = route_for(outgoing.identity, self._options.config.routes)
+                if route and outgoing.path.endswith("/messages"):
+                    return flows.outgoing_of(flow, self._options.tables) if rewritten else outgoing, route
             except Unreadable as reason:
                 self._skip(str(reason), "levers")
+        return None
 
     def refresh_plan(self) -> None:
         """Sessions that are under way keep the plan that they began with."""

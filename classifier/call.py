@@ -11,7 +11,7 @@ from classifier.dialects import Endpoint, find_endpoint, invoke, ollama
 from classifier.framing import events, parse
 from classifier.identify import Signals, identify
 from classifier.json_values import model_name
-from classifier.sellers import provider_at, seller
+from classifier.sellers import provider_at, route_seller, seller
 from classifier.tables import Tables
 from classifier.values import Exchange, Identity, Outcome, Reply, Request, Unreadable
 from classifier.vocabulary import UNBILLED, Kind
@@ -56,12 +56,16 @@ def read_call(exchange: Exchange, tables: Tables) -> Call | None:
     identity = identify(signals, tables, _decided_kind(exchange, endpoint, request_fault))
     if exchange.rewrite.identity:  # a lever may have removed the very signals that tell what a call is
         identity = replace(exchange.rewrite.identity, summary_at=identity.summary_at)
+    if route := exchange.rewrite.route:
+        model, provider = route.model, route_seller(route.host, route.model)
+    else:
+        provider = seller(exchange.host, exchange.path, model, headers.is_from_gateway(exchange.response_headers))
     return Call(
         exchange=exchange,
         request=request,
         reply=reply,
         identity=identity,
-        provider=seller(exchange.host, exchange.path, model, headers.is_from_gateway(exchange.response_headers)),
+        provider=provider,
         dialect=endpoint.dialect.__name__.rpartition(".")[2],
         model=model,
         requested_model=exchange.rewrite.requested_model or endpoint.model or request.model,

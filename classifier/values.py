@@ -40,6 +40,15 @@ class Identity(Struct, frozen=True):
     summary_at: int | None = None  # the part that holds the summary of a compacted history
 
 
+class Routing(Struct, frozen=True):
+    """Of a call that matched a route."""
+
+    host: str
+    model: str
+    seconds: float
+    fallback: str | None = None  # why it went to the provider after all
+
+
 class Rewrite(Struct, frozen=True):
     """What our levers did to a request on its way out, and what the agent had sent."""
 
@@ -48,7 +57,12 @@ class Rewrite(Struct, frozen=True):
     removed_bytes: int = 0
     identity: Identity | None = None
     requested_model: str | None = None
-    requested_host: str | None = None
+    routing: Routing | None = None
+
+    @property
+    def route(self) -> Routing | None:
+        """If the call never reached the provider."""
+        return self.routing if self.routing and not self.routing.fallback else None
 
 
 class Labels(Struct, frozen=True):

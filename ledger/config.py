@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from classifier.rewrites.ping import MAX_PINGS
 from classifier.rewrites.shaping import Shaping
+from classifier.routing.routes import Route
 from classifier.tables import CacheRules, Entry, Harness, KindRule, Tables
 from ledger.errors import UserError
 from ledger.hosts import host_of
@@ -45,6 +46,7 @@ class Config(Entry):
     rules: tuple[KindRule, ...] = ()
     caches: tuple[CacheRules, ...] = ()
     keep_warm: PingLimits = Field(default_factory=PingLimits)
+    routes: tuple[Route, ...] = ()
     shape: Shaping = Field(default_factory=Shaping)
 
     def tables(self) -> Tables:
@@ -114,4 +116,4 @@ def _problem(location: Sequence[str | int], kind: str, message: str, lines: dict
         "tuple_type": "should be a list",
         "model_type": "should be a mapping",
     }
-    return f"line {line}: {'.'.join(keys) or 'the file'}: {reason.get(kind, message)}."
+    return f"line {line}: {'.'.join(keys) or 'the file'}: {reason.get(kind, message.removeprefix('Value error, '))}."

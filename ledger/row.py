@@ -112,6 +112,10 @@ class Row(Struct, kw_only=True, omit_defaults=True):
     lower_bound: bool | None = None
     fresh_rate: float | None = None
 
+    fallback_reason: str | None = None
+    route_ms: float | None = None
+    avoided_usd: float | None = None
+
     @property
     def prompt_tokens(self) -> int:
         return (self.uncached_tokens or 0) + self.cached_tokens

@@ -102,7 +102,9 @@ class Analyst:
     ) -> Analysis:
         rules = self.tables.cache_rules(trace.model)
         pair = Pair(link, trace, rules, self.hasher) if link else None
-        if sibling and (miss := missed_sharing(sibling, trace, rules, self.hasher)):
+        if trace.is_routed or (pair and pair.before.is_routed):
+            miss = _beside_a_route(trace)
+        elif sibling and (miss := missed_sharing(sibling, trace, rules, self.hasher)):
             _note_writes_of_fix(sibling.trace, trace, miss)
         elif pair and pair.before.usage and (pair.before.kind != "prewarm" or pair.before.blocks):
             if miss := diagnose(pair, provider_reason, log):
@@ -124,6 +126,8 @@ class Analyst:
 
     def _predicted_miss(self, trace: Trace, link: Link | None, sibling: Sibling | None) -> Miss | None:
         rules, trace = self.tables.cache_rules(trace.model), as_predicted(trace)
+        if trace.is_routed or (link and link.previous.is_routed):
+            return _beside_a_route(trace)
         if sibling and (miss := missed_sharing(sibling, trace, rules, self.hasher)):
             return miss
         if link is None:
@@ -180,6 +184,11 @@ class Analyst:
         if len(self._unnamed_sessions) > _MAX_UNNAMED_SESSIONS:
             del self._unnamed_sessions[next(iter(self._unnamed_sessions))]
         return session
+
+
+def _beside_a_route(trace: Trace) -> Miss | None:
+    """A conversation that falls back is new to the provider."""
+    return None if trace.is_routed else cold_start(trace, has_unknown_past=False)
 
 
 def _note_writes_of_fix(before: Trace, trace: Trace, miss: Miss) -> None:

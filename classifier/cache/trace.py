@@ -68,6 +68,7 @@ class Trace(Struct, kw_only=True, frozen=True, eq=False, omit_defaults=True):
     inflated: bool = False
     server_edit: str | None = None  # what the provider says that it cleared from the prompt
     is_ping: bool = False
+    is_routed: bool = False  # its server was sent another prompt than this, so we cannot judge its cache
     after_tools: tuple[str, ...] = ()  # whose results it brings, where there are no blocks to tell
 
     blocks: tuple[Block, ...] = ()  # none when the prompt is out of sight, as in a transcript
@@ -154,6 +155,7 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         server_edit=call.reply.server_edit,
         upstream=call.reply.upstream,
         is_ping=KEEPWARM in exchange.rewrite.levers,
+        is_routed=exchange.rewrite.route is not None,
         markers=tuple(request.markers),
         needs_markers=rules.explicit or request.markers_required,
         calls={out.call_id: out.name for out in call.reply.outputs if out.call_id and out.name},

@@ -26,7 +26,7 @@ _TYPES: dict[str, PartType] = {
 }
 _NESTING_KEYS = {"content", "source", "tool", "definition", "tool_references"}
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # the rest are free before any output
-_ATTRIBUTION = "x-anthropic-billing-header:"
+ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 def read_request(body: Json) -> Request:
@@ -59,7 +59,7 @@ def read_request(body: Json) -> Request:
 def _read_system(prompt: PromptBuilder, system: Any) -> str | None:
     first = obj(next(iter(items(system)), None))
     opening = text(first.get("text"))
-    if not opening.startswith(_ATTRIBUTION) or "\n" in opening.strip():
+    if not opening.startswith(ATTRIBUTION) or "\n" in opening.strip():
         _read_content(prompt, "system", "system", "system", system)
         return None
     prompt.mark("system[0]", first.get("cache_control"))

@@ -50,7 +50,7 @@ def steps_for(shaping: Shaping | None, ttl: str | None) -> Iterator[Step]:
         yield Step(f"ttl={ttl}", partial(with_ttl, ttl=ttl))
 
 
-def rewrite(outgoing: Outgoing, steps: Iterable[Step], host: str) -> tuple[bytes, Rewrite] | None:
+def rewrite(outgoing: Outgoing, steps: Iterable[Step]) -> tuple[bytes, Rewrite] | None:
     """The body to send and the record of it, or None if no step changed anything."""
     request, body = outgoing.request, outgoing.request.body
     applied: list[Step] = []
@@ -69,5 +69,4 @@ def rewrite(outgoing: Outgoing, steps: Iterable[Step], host: str) -> tuple[bytes
         removed_bytes=max(0, len(outgoing.body) - len(encoded)) if any(it.shortens for it in applied) else 0,
         identity=outgoing.identity,
         requested_model=outgoing.model,
-        requested_host=host,
     )

@@ -54,6 +54,7 @@ class Window(Struct, frozen=True):
     unattributed: float | None = None  # these three are None for a window that refills continuously
     sessions: dict[str, float] | None = None
     kinds: dict[str, float] | None = None
+    used_per_usd: float | None = None  # at list prices, over the calls that moved it
     forecast: Forecast | None = None  # None unless there is a recent rate to go by
 
 
@@ -97,8 +98,10 @@ def _window(
     period = _current_period(readings)
     shares = list(_attribute(period))
     unattributed = max(0.0, round(latest.used - sum(share for _, share in shares), 9))
+    cost = sum(call.cost_usd for call, _ in shares)
     return replace(
         window,
+        used_per_usd=(latest.used - unattributed) / cost if cost else None,
         unattributed=unattributed,
         sessions=_tally(shares, "session_id"),
         kinds=_tally(shares, "kind"),

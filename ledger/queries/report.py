@@ -7,6 +7,7 @@ from ledger.queries import totals
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import SHARE_1H, read_usd, rebuild_usd
 from ledger.queries.policies import PRICED, TTLS, Ttl, cost_under
+from ledger.queries.routing import Routed, routed
 
 
 class LeverSaving(Struct, frozen=True):
@@ -17,10 +18,11 @@ class LeverSaving(Struct, frozen=True):
 
 class Report(totals.Summary, kw_only=True):
     levers: list[LeverSaving]
+    routing: Routed | None
 
 
 def report(calls: Calls, by: str = "kind", limit: int | None = None) -> Report:
-    return Report(**asdict(totals.summary(calls, by, limit)), levers=_lever_savings(calls))
+    return Report(**asdict(totals.summary(calls, by, limit)), levers=_lever_savings(calls), routing=routed(calls))
 
 
 def _lever_savings(calls: Calls) -> list[LeverSaving]:

@@ -10,6 +10,7 @@ from ledger.queries.calls import Calls
 from ledger.queries.expressions import rebuild_usd
 from ledger.queries.habits import SIZES, Habits, habits
 from ledger.queries.policies import PRICED, TTLS, tokens_read
+from ledger.queries.routing import CONTEXT_SIZES, Routable, routable
 from ledger.queries.totals import Summary, summary
 
 _GAPS = {"under 1m": 60, "1-5m": 300, "5-15m": 900, "15-60m": 3600, "over 1h": "'inf'::DOUBLE"}  # up to these seconds
@@ -43,12 +44,13 @@ class WhatIf(policies.Replay, frozen=True):
     shaping_savings: dict[str, float]
     compact_at: dict[int, float]  # the bill, by the size of context at which the agent compacts
     habits: Habits
+    routable: list[Routable]
     wasted_usd: float | None
     unpriced_requests: int
     totals: Summary
 
 
-def whatif(calls: Calls, max_pings: int) -> WhatIf:
+def whatif(calls: Calls, max_pings: int, context_sizes: tuple[int, ...] = CONTEXT_SIZES) -> WhatIf:
     totals, found = summary(calls), habits(calls)
     savings = dict.fromkeys(SIZES, 0.0) | {it.at_tokens: it.saving_usd for it in found.compactions}
     return WhatIf(
@@ -57,6 +59,7 @@ def whatif(calls: Calls, max_pings: int) -> WhatIf:
         shaping_savings=context.composition(context.charged(calls)).shaping_savings,
         compact_at={size: (totals.cost_usd or 0) - saving for size, saving in savings.items()},
         habits=found,
+        routable=routable(calls, context_sizes),
         wasted_usd=totals.wasted_usd,
         unpriced_requests=totals.unpriced_requests,
         totals=totals,

@@ -18,6 +18,7 @@ from classifier.sockets import SocketEvent, Sockets
 from classifier.values import Exchange, Labels
 from ledger.config import Config
 from ledger.prices import Pricer
+from ledger.recording.avoided import avoided_usd
 from ledger.recording.faults import Faults
 from ledger.recording.projects import project_and_branch
 from ledger.recording.rows import NewRow, row_of
@@ -104,6 +105,8 @@ class Recorder:
         self._traces.note(analysis.changed)
         row = row_of(call, analysis, self._labels_of(call))
         self._pricer.price(row)
+        if call.exchange.rewrite.routing:
+            row.avoided_usd = avoided_usd(row, call, analysis, self._pricer)
         if self._payloads and analysis.changed:
             with self.faults.survive("keep a payload"):
                 self._keep_payload(call, analysis.trace.digests)

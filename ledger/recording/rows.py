@@ -47,7 +47,9 @@ def row_of(call: Call, analysis: Analysis, labels: Labels) -> NewRow:
     exchange, trace, rewrite = call.exchange, analysis.trace, call.exchange.rewrite
     row = new_row(analysis, call.reply)
     row.flow_id, row.source, row.rule = exchange.flow_id, exchange.source, call.identity.rule
-    row.host, row.requested_model = exchange.host, call.requested_model
+    row.host, row.requested_model = (rewrite.route or exchange).host, call.requested_model
+    if rewrite.routing:
+        row.route_ms, row.fallback_reason = _milliseconds(rewrite.routing.seconds), rewrite.routing.fallback
     row.status, row.outcome, row.unread = exchange.status, call.outcome, call.unread
     row.lower_bound = call.outcome in ("aborted", "truncated") if call.reply.usage else None
     row.project, row.git_branch = labels.project, labels.git_branch

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import psutil
 
-from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.storage.paths import locked
 from scripts.always_on.edits import is_always_on
@@ -72,14 +71,6 @@ def _route_problems(agent: Agent) -> Iterator[str]:
         Launch(Recording(ledger=""), agent, [agent.command])
     except (CannotRecord, UserError) as reason:
         yield f"It cannot be recorded here: {reason}"
-
-
-def config_problem() -> str | None:
-    try:
-        load_config()
-    except UserError as error:
-        return str(error)
-    return None
 
 
 def proxies_health() -> Iterator[ProxyHealth]:

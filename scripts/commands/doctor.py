@@ -7,39 +7,46 @@ import click
 import duckdb
 from rich.console import RenderableType
 
+from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.queries import totals
-from scripts.always_on.diagnosis import AgentHealth, ProxyHealth, agents_health, config_problem, proxies_health
-from scripts.options import json_option, ledger_option
+from scripts.always_on.diagnosis import AgentHealth, ProxyHealth, agents_health, proxies_health
+from scripts.options import config_option, json_option, ledger_option
 from scripts.output.data import print_json
 from scripts.output.terminal import indented, line, local, show, text
+from scripts.route_check import RouteHealth, routes_health
 
 
 @click.command()
 @ledger_option
+@config_option
 @json_option
-def command(ledger: Path, as_json: bool) -> None:
-    """Say what is recorded, what is not and why, and how the proxy is doing. Exit 1 on a problem."""
+def command(ledger: Path, config: str | None, as_json: bool) -> None:
+    """Say what is recorded, what is not and why, and how the proxy and each route are doing. Exit 1 on a problem."""
     agents, proxies = list(agents_health()), list(proxies_health())
-    problems, last_calls = list(filter(None, [config_problem()])), {}
+    problems, routes, last_calls = [], [], {}
+    try:
+        routes = routes_health(load_config(config).routes)
+    except UserError as error:
+        problems.append(str(error))
     try:
         with Ledger(ledger).calls() as calls:
             last_calls = {it.harness: totals.last_recorded(calls, it.harness) for it in agents}
     except (UserError, duckdb.Error) as error:
         problems.append(str(error))
-    is_healthy = not (
-        problems or any(it.problems for it in agents) or any(it.state == "not answering" for it in proxies)
-    )
+    has_problems = problems or any(it.problems for it in agents) or any(it.problems for it in routes)
+    is_healthy = not (has_problems or any(it.state == "not answering" for it in proxies))
     if as_json:
-        findings = {"agents": agents, "proxies": proxies, "last_calls": last_calls, "problems": problems}
-        print_json({"healthy": is_healthy} | findings)
+        findings = {"agents": agents, "proxies": proxies, "routes": routes, "last_calls": last_calls}
+        print_json({"healthy": is_healthy, "problems": problems} | findings)
     else:
         show(*(item for agent in agents for item in _agent(agent, last_calls.get(agent.harness))))
         show("" if agents else "No agent that cacheprof knows is on the PATH.")
         show(*(item for proxy in proxies for item in _proxy(proxy)))
         if all(proxy.state == "stopped" for proxy in proxies):
             show("No proxy is running. One starts when an agent needs it.")
+        show(*(item for route in routes for item in _route(route)))
         show(*(text(row, "red") for problem in problems for row in problem.splitlines()))
     sys.exit(0 if is_healthy else 1)
 
@@ -63,3 +70,12 @@ def _proxy(proxy: ProxyHealth) -> Iterator[RenderableType]:
     if proxy.log:
         yield indented(text(f"the end of {proxy.log_file}:", "dim"), 9)
     yield from (indented(text(entry, "yellow"), 9) for entry in proxy.log)
+
+
+def _route(route: RouteHealth) -> Iterator[RenderableType]:
+    state = text("has problems", "yellow") if route.problems else text("works", "green")
+    yield line(text("route    ", "bold"), f"{route.model} at {route.url} ", state)
+    if route.context_tokens:
+        tools = "calls tools" if route.calls_tools else "does not call tools"
+        yield indented(text(f"it {tools}, and holds {route.context_tokens:,} tokens", "dim"), 9)
+    yield from (indented(text(problem, "yellow"), 9) for problem in route.problems)

@@ -10,6 +10,7 @@ from ledger.config import load_config
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries.policies import HALF_A_CENT, POLICY_LABELS
+from ledger.queries.routing import CONTEXT_SIZES
 from ledger.queries.whatif import EditPrice, WhatIf, price_edit, whatif
 from scripts.options import config_option, json_option, selection_options
 from scripts.output.data import fields_of, print_json
@@ -27,7 +28,7 @@ from scripts.output.terminal import (
     text,
 )
 
-_SUBAGENTS_SHOWN = 3
+_SUBAGENTS_SHOWN, _ROUTABLE_SHOWN = 3, 8
 
 
 @click.command()
@@ -43,6 +44,15 @@ _SUBAGENTS_SHOWN = 3
 @click.option(
     "--turns", type=click.IntRange(1), default=20, show_default=True, help="With --remove: the turns to come."
 )
+@click.option(
+    "--context-tokens",
+    "context_sizes",
+    type=click.IntRange(1024, 2**31),
+    multiple=True,
+    default=CONTEXT_SIZES,
+    metavar="TOKENS",
+    help="The context of a model that you might route calls to. Repeat it to compare.",
+)
 @json_option
 def command(
     ledger: Path,
@@ -51,6 +61,7 @@ def command(
     remove: int | None,
     tail: int | None,
     turns: int,
+    context_sizes: tuple[int, ...],
     as_json: bool,
 ) -> None:
     """Replay your calls under other cache policies and ways of working."""
@@ -60,7 +71,7 @@ def command(
         raise click.UsageError("--turns needs --remove and --tail.")
     max_pings = load_config(config).keep_warm.max_pings
     with Ledger(ledger).calls(filters) as calls:
-        result = whatif(calls, max_pings)
+        result = whatif(calls, max_pings, context_sizes)
         edit = price_edit(calls, remove, tail or 0, turns) if remove else None
     notes = footnotes(result.totals.caveats())
     if as_json:
@@ -72,7 +83,8 @@ def command(
     elif edit:
         show(*_edit(edit))
     else:
-        show(*_policies(result), *_pauses(result), *_habits(result), *_recommendation(result), *notes)
+        ways = *_habits(result), *_routable(result)
+        show(*_policies(result), *_pauses(result), *ways, *_recommendation(result), *notes)
 
 
 def _policies(result: WhatIf) -> Iterator[RenderableType]:
@@ -118,6 +130,28 @@ def _habits(result: WhatIf) -> Iterator[RenderableType]:
     if rows:
         yield from ("", table([label("way of working (estimate)"), number("saves")], rows))
         yield text(found.assumptions.sentence if found.compactions else "Quality is not measured.", "dim")
+
+
+def _routable(result: WhatIf) -> Iterator[RenderableType]:
+    shown, hidden = result.routable[:_ROUTABLE_SHOWN], result.routable[_ROUTABLE_SHOWN:]
+    if not shown:
+        return
+    sizes = [number(f"fit {tokens(size)}") for size in shown[0].fits]
+    rows = [
+        [
+            f"{it.kind} {it.agent_type or ''}",
+            f"{it.conversations:,}",
+            dollars(it.cost_usd),
+            *map(percent, it.fits.values()),
+        ]
+        for it in shown
+    ]
+    yield from (
+        "",
+        table([label("could be routed"), number("conversations", is_optional=True), number("cost"), *sizes], rows),
+    )
+    more = f" --json lists {len(hidden):,} more." if hidden else ""
+    yield text(f"The share that would fit a local model's context, by the provider's token counts.{more}", "dim")
 
 
 def _recommendation(result: WhatIf) -> Iterator[RenderableType]:

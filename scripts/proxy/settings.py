@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
+from ledger.errors import UserError
 from ledger.storage.paths import data_folder, default_config, secret_in
 from scripts.proxy.routes import DEFAULT_PORTS, Routes, authority
 
@@ -72,7 +73,7 @@ class ProxySettings(NamedTuple):
         telemetry = sorted(item for item in os.environ.items() if self.recording.otel and item[0].startswith("OTEL_"))
         # A home folder may be shared with other machines and containers, whose loopback is not ours.
         place = [socket.gethostname(), _network_namespace(), sys.prefix, str(SOURCE_ROOT), str(default_config())]
-        identity = self.encode() + json.dumps([place, telemetry]).encode()
+        identity = self.encode() + json.dumps([place, telemetry, _route_keys(self.recording.config)]).encode()
         return ProxyFolder(proxies_folder() / hmac.new(password().encode(), identity, "sha256").hexdigest()[:16])
 
 
@@ -107,6 +108,16 @@ def authority_folder() -> Path:
 def password() -> str:
     """Of all of this user's proxies."""
     return secret_in(proxies_folder() / "password.key")[:16].hex()
+
+
+def _route_keys(config: str | None) -> list[str | None]:
+    """A proxy reads them from its own environment, so a run with other keys needs another proxy."""
+    with suppress(OSError, UserError):
+        if Path(config or default_config()).stat().st_size:
+            from ledger.config import load_config  # slow to import, and most users have no config
+
+            return [os.environ.get(it.api_key_env) for it in load_config(config).routes if it.api_key_env]
+    return []
 
 
 def _network_namespace() -> int | None:

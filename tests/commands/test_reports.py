@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from classifier.values import Rewrite, Routing
 from scripts.cli import COMMANDS
 from scripts.simulator.agent import tool
 from scripts.simulator.story import afternoon
@@ -299,3 +300,15 @@ def test_a_manual_compaction_was_asked_for(lab):
         agent.headers["x-claude-code-compaction"] = trigger
         agent.aside("CRITICAL: Respond with TEXT ONLY.")
     assert lab.json("report")["unasked_usd"] == pytest.approx(lab.last.cost_usd)
+
+
+def test_a_route_avoids_quota_at_the_rate_at_which_other_calls_use_it(lab):
+    agent = lab.warm_agent(headers={"authorization": "Bearer sk-ant-oat-fake", "x-api-key": ""})
+    for _ in range(12):
+        agent.use("Read", 30_000)
+    routed = Rewrite(("route",), routing=Routing("127.0.0.1", "small", 4))
+    reply = message(usage={"input_tokens": 100_000, "output_tokens": 0})
+    lab.record(MESSAGES, ask(), reply, {"authorization": "Bearer sk-ant-oat-fake"}, rewrite=routed)
+    found = lab.json("report")["routing"]
+    assert found["avoided_quota"]["5h"] == pytest.approx(found["avoided_usd"] / 15, rel=0.15)  # the simulator's $15
+    assert found["added_seconds"] == 4 - lab.reply_seconds

@@ -135,3 +135,16 @@ def test_a_replay_matches_a_real_run_when_a_pause_comes_with_a_change(lab, then)
     session("5m")
     assert lab.last.miss_cause == "ttl_expired"
     assert lab.json("whatif")["policies"]["1h"] == pytest.approx(session("1h"), rel=0.005)
+
+
+def test_whatif_shows_what_could_be_routed_and_how_much_of_it_would_fit(lab):
+    parent = lab.warm_agent()
+    for result_tokens in (1000, 1000, 1000, 40_000):
+        explorer = parent.subagent("Explore")
+        explorer.ask("Look.")
+        explorer.use("Read", result_tokens)
+    spent = sum(row.cost_usd for row in lab.rows if row.kind == "subagent")
+    [found] = lab.json("whatif", "--context-tokens", 32_000, "--context-tokens", 64_000)["routable"]
+    assert (found["agent_type"], found["conversations"], found["cost_usd"]) == ("Explore", 4, pytest.approx(spent))
+    assert found["fits"] == {"32000": 0.75, "64000": 1}
+    assert "subagent Explore" in lab.cli("whatif").output

@@ -24,7 +24,7 @@ BODY = rb"""{ "messages" : [{"role": "assistant", "content": [
 
 
 def rewritten(body, dialect, shape=None, ttl=None):
-    result = rewrite(Outgoing(Endpoint(dialect), MESSAGES, {}, body, Tables()), steps_for(shape, ttl), "host")
+    result = rewrite(Outgoing(Endpoint(dialect), MESSAGES, {}, body, Tables()), steps_for(shape, ttl))
     return result[0] if result else body
 
 

@@ -81,10 +81,10 @@ def mitm_command(ledger, *arguments, tool="mitmdump", script=PROFILER, **options
 
 
 @contextmanager
-def mitm(ledger, upstream=None, *arguments, **options):
-    """In reverse mode, or in forward mode when there is no upstream."""
+def mitm(ledger, upstream=None, *arguments, via=None, **options):
+    """In reverse mode, or in forward mode when there is no upstream. `via` is a company's proxy."""
     port = free_port()
-    mode = f"reverse:{upstream}" if upstream else "regular"
+    mode = f"reverse:{upstream}" if upstream else f"upstream:{via}" if via else "regular"
     log = Path(os.environ["HOME"]).parent / f"mitm-{port}.log"
     command = mitm_command(ledger, "-p", port, "--mode", mode, "--listen-host", "127.0.0.1", *arguments, **options)
     environment = os.environ | {"PYTHONUNBUFFERED": "1"}

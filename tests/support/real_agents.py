@@ -69,19 +69,20 @@ def namespaces():
     return [*isolate, "sh", "-c", 'ip link set lo up && "$@"; exit $?', "-"]
 
 
-def run_agent(ledger, programs, *command, **variables):
+def run_agent(ledger, programs, *command, stage=__name__, **variables):
+    """`stage` is the module that sets up the servers inside the namespaces."""
     project = Path.home() / "shop"
     project.mkdir(exist_ok=True)
     (project / "notes.txt").write_text("A line of notes.\n" * 900)
     environment = {"HOME": str(Path.home()), "PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
     result = subprocess.run(
-        [*namespaces(), sys.executable, "-m", __name__, ledger, *command],
+        [*namespaces(), sys.executable, "-m", stage, ledger, *command],
         env=environment | variables,
         cwd=project,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=240,
+        timeout=500,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout

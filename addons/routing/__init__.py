@@ -1,0 +1,1 @@
+"""The lever that sends chosen calls to another server."""

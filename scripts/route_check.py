@@ -1,0 +1,86 @@
+"""Tries each route as an agent would use it, since a server that answers 200 may still drop tools or cut prompts."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec import Struct
+
+from addons.routing import client
+from classifier.framing import parse
+from classifier.json_values import count, obj
+from classifier.routing.limits import prompt_room
+from classifier.routing.normalise import normalised
+from classifier.routing.routes import Fallback, Route
+from classifier.values import Json, Unreadable
+
+_WEATHER_TOOL = {
+    "name": "get_weather",
+    "description": "Tells the weather in a city.",
+    "input_schema": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+}
+_COUNTED_SHARE = 0.9  # of a long prompt's words, each of which is a token
+
+
+class RouteHealth(Struct):
+    url: str
+    model: str
+    calls_tools: bool | None = None
+    context_tokens: int | None = None  # the least that it was found to hold
+    problems: list[str] = []
+
+
+def routes_health(routes: Iterable[Route]) -> list[RouteHealth]:
+    return [asyncio.run(_health(route)) for route in routes]
+
+
+async def _health(route: Route) -> RouteHealth:
+    health = RouteHealth(route.url, route.model)
+    try:
+        health.calls_tools = await _calls_tools(route)
+        async with asyncio.timeout(route.timeout_seconds):
+            health.context_tokens = await _stated_context(route) or await _measured_context(route)
+        if route.when.kind == "subagent" and not health.calls_tools:
+            health.problems.append("It did not call a tool when asked to. Check the model and its chat template.")
+        if health.context_tokens < route.context_tokens:
+            found = f"It holds only {health.context_tokens:,} tokens, and context_tokens is {route.context_tokens:,}"
+            health.problems.append(f"{found}. Lower that, or give the server a larger context.")
+    except Fallback as fallback:
+        health.problems.append(f"Its calls will go to the provider: {fallback}.")
+    except TimeoutError:
+        health.problems.append(f"It did not read a full context in {route.timeout_seconds:g} s.")
+    return health
+
+
+def _asking(question: str, max_tokens: int) -> Json:
+    return {"max_tokens": max_tokens, "messages": [{"role": "user", "content": [{"type": "text", "text": question}]}]}
+
+
+async def _calls_tools(route: Route) -> bool:
+    request = _asking("Use the tool to get the weather in Oslo.", 1024) | {"tools": [_WEATHER_TOOL]}
+    try:
+        return bool((await client.answer(route, normalised(request, route), None))["stop_reason"] == "tool_use")
+    except Fallback as fallback:
+        if fallback.reason in ("unusable", "cut", "error"):  # Ollama refuses tools for a model that has none
+            return False
+        raise
+
+
+async def _stated_context(route: Route) -> int | None:
+    """llama.cpp says, which spares it a long read."""
+    with suppress(Fallback, Unreadable):
+        properties = obj(parse(await client.fetch(route, "/props")))
+        return count(obj(properties.get("default_generation_settings")).get("n_ctx"))
+    return None
+
+
+async def _measured_context(route: Route) -> int:
+    """Sends the longest prompt that the route allows, and sees how much of it the server counted."""
+    words = prompt_room(route.context_tokens)
+    try:
+        reply = await client.reply_to(route, _asking(" a" * words, 1) | {"model": route.model})
+    except Fallback as fallback:
+        raise Fallback(fallback.reason, f"given {words:,} tokens, {fallback}") from None
+    if reply.usage is None:
+        raise Fallback("unusable", "it reported no usage")
+    return route.context_tokens if reply.usage.prompt >= _COUNTED_SHARE * words else reply.usage.prompt
