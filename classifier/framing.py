@@ -31,6 +31,12 @@ def parse(data: bytes) -> Any:
         raise Unreadable("not valid JSON") from error
 
 
+def parse_object(data: bytes) -> Json:
+    if type(value := parse(data)) is not dict:
+        raise Unreadable("not a JSON object")
+    return value
+
+
 def without_lone_surrogates(data: bytes) -> bytes:
     """JavaScript clients cut strings in the middle of an emoji and send the half. The length stays the same."""
     return _SURROGATE.sub(lambda match: match[1] or rb"\ufffd", data)

@@ -107,6 +107,7 @@ class Part(Struct, gc=False):
     content: Any
     name: str | None = None  # of the tool that it defines, calls or answers
     call_id: str | None = None
+    hashed: tuple[object, Any] | None = None  # a note by the fingerprinter, for a part that the next turn repeats
 
 
 class Setting(Struct, frozen=True):

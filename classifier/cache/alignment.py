@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from classifier.cache.blocks import Block
 from classifier.cache.changes import Verb
-from classifier.cache.trace import common_prefix
+from classifier.sequences import common_prefix
 from classifier.wording import plural, short_path
 
 

@@ -51,22 +51,24 @@ class Fingerprinter:
         # Two generations make a cheap least-recently-used cache: a hit in the older moves to the newer.
         self._newer: dict[int, tuple[Block, bytes]] = {}
         self._older: dict[int, tuple[Block, bytes]] = {}
-        self._newer_bytes = 0
+        self._newer_bytes, self._generation = 0, object()
 
     def label(self, secret: str) -> str:
         return blake2b(secret.encode(), key=self._key, digest_size=8).hexdigest()
 
     def blocks(self, parts: list[Part]) -> tuple[Block, ...]:
         if self._newer_bytes > _RECENT_BYTES + 2 * _ENTRY_OVERHEAD * len(parts):  # room for one long prompt
-            self._older, self._newer, self._newer_bytes = self._newer, {}, 0
-        blocks = []
-        for part in parts:
-            quick = xxh3_64_intdigest(_hashable(part.content), self._seeds[part.role])
-            block = (self._newer.get(quick) or self._keep(part, quick))[0]
-            if block.path != part.path or block.section != part.section:
-                block = replace(block, path=intern(part.path), section=part.section)
-            blocks.append(block)
-        return tuple(blocks)
+            self._older, self._newer, self._newer_bytes, self._generation = self._newer, {}, 0, object()
+        current = self._generation
+        return tuple([it.hashed[1] if it.hashed and it.hashed[0] is current else self._block(it) for it in parts])
+
+    def _block(self, part: Part) -> Block:
+        quick = xxh3_64_intdigest(_hashable(part.content), self._seeds[part.role])
+        block = (self._newer.get(quick) or self._keep(part, quick))[0]
+        if block.path != part.path or block.section != part.section:
+            block = replace(block, path=intern(part.path), section=part.section)
+        part.hashed = self._generation, block
+        return block
 
     def digest(self, role: Role, content: Any) -> int:
         return self._stored_form(xxh3_64_intdigest(_hashable(content), self._seeds[role]))

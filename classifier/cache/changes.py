@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from classifier.cache.blocks import Block, Fingerprinter
 from classifier.cache.edits import describe_edit
-from classifier.cache.trace import Trace, common_prefix
+from classifier.cache.trace import Trace
+from classifier.sequences import common_prefix
 from classifier.tables import CacheRules
 from classifier.values import Section
 

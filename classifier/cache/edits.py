@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from classifier.cache.blocks import SHORT_HASH_BYTES, Block, Fingerprinter, text_fields
-from classifier.cache.trace import common_prefix
+from classifier.sequences import common_prefix
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _PATTERNS = {

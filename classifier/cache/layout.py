@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from classifier.cache.blocks import Block
-from classifier.cache.trace import common_prefix
+from classifier.sequences import common_prefix
 from classifier.values import PartType, Role, Section
 
 

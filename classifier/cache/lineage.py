@@ -9,7 +9,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from classifier.cache.memory import Memory
-from classifier.cache.trace import Trace, common_prefix
+from classifier.cache.trace import Trace
+from classifier.sequences import common_prefix
 from classifier.vocabulary import FORKS, TURNS
 
 # A first message that was edited, say to stamp the time on it, keeps its size to within this share and these bytes.

@@ -5,7 +5,8 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from classifier.cache.trace import Trace, common_prefix
+from classifier.cache.trace import Trace
+from classifier.sequences import common_prefix
 from classifier.tables import CacheRules
 from classifier.values import Usage
 

@@ -10,7 +10,8 @@ from classifier.cache.diagnosis import ESTIMATE_MARGIN, Miss, writes_of_fix
 from classifier.cache.lineage import Link
 from classifier.cache.prediction import AUTOMATIC_STEP, readable_blocks
 from classifier.cache.sketch import Overlap
-from classifier.cache.trace import Trace, common_prefix
+from classifier.cache.trace import Trace
+from classifier.sequences import common_prefix
 from classifier.tables import CacheRules
 from classifier.values import Part
 from classifier.vocabulary import TURNS

@@ -6,7 +6,7 @@ from typing import Any
 
 from classifier.cache.alignment import Pairing
 from classifier.cache.blocks import text_fields
-from classifier.cache.trace import common_prefix
+from classifier.sequences import common_prefix
 from classifier.wording import plural
 
 _MAX_LINES = 2000  # compared after the first difference, since a diff takes quadratic time

@@ -216,15 +216,3 @@ def _shown(value: Any, hasher: Fingerprinter) -> str:
     if type(value) in (str, int) and re.fullmatch(r"[a-z_]{1,12}|\d{1,7}", str(value)):
         return str(value)
     return "#" + hasher.label(canonical(value).decode())[:8]
-
-
-def common_prefix(first: Sequence[Any], second: Sequence[Any]) -> int:
-    """By halving, so that the comparisons run at the speed of C."""
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = high if low == 0 and first[:high] == second[:high] else (low + high + 1) // 2
-        if first[low:middle] == second[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low

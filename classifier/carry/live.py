@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from classifier.cache.blocks import Block
-from classifier.cache.trace import Trace, common_prefix
+from classifier.cache.trace import Trace
 from classifier.call import Call
 from classifier.carry.context import Context, Hash, Piece, Step, answered, grown, pieces_of, relisted, shrunk
 from classifier.carry.items import Item, texts, tool_call, with_hidden_thinking
 from classifier.json_values import obj
+from classifier.sequences import common_prefix
 from classifier.values import Part, Reply
 from classifier.vocabulary import FORKS, TURNS
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from classifier.dialects.builder import PromptBuilder, role_reader, settings
+from classifier.dialects.builder import History, PromptBuilder, role_reader, settings
 from classifier.dialects.endings import note_error, note_stop
 from classifier.dialects.openai_usage import reported_cost
 from classifier.json_values import as_json, count, items, name, obj, text, without
@@ -29,7 +29,8 @@ _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # the rest a
 ATTRIBUTION = "x-anthropic-billing-header:"
 
 
-def read_request(body: Json) -> Request:
+def read_request(body: Json, history: History | None = None) -> Request:
+    """`history` has its first messages, read already, and is given the rest."""
     prompt = PromptBuilder()
     deferred = []
     for index, tool in enumerate(map(obj, items(body.get("tools")))):
@@ -39,9 +40,12 @@ def read_request(body: Json) -> Request:
         else:
             prompt.tool(f"tools[{index}]", tool, name(tool.get("name") or tool.get("type")))
     attribution = _read_system(prompt, body.get("system"))
-    for index, message in enumerate(map(obj, items(body.get("messages")))):
-        path = f"messages[{index}].content"
-        _read_content(prompt, path, "messages", _ROLE(message.get("role")), message.get("content"))
+    history, messages = history or History(), items(body.get("messages"))
+    for index in range(len(history.ends), len(messages)):
+        message, path = obj(messages[index]), f"messages[{index}].content"
+        _read_content(history, path, "messages", _ROLE(message.get("role")), message.get("content"))
+        history.end_message()
+    prompt.extend(history)
     prompt.mark("cache_control", body.get("cache_control"))
     thread = obj(body.get("thread"))
     return prompt.request(

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from classifier.json_values import obj, without
 from classifier.values import TTL_SECONDS, Json, Marker, Part, PartType, Request, Role, Section, Setting
 
@@ -59,8 +61,31 @@ class PromptBuilder:
             blocks.append(plain_text(block))
         return blocks[0] if len(blocks) == 1 else blocks
 
+    def extend(self, rest: "PromptBuilder") -> None:
+        self.markers += [replace(marker, index=marker.index + len(self.parts)) for marker in rest.markers]
+        self.parts += rest.parts
+
     def request(self, body: Json, **fields: Any) -> Request:
         return Request(body=body, parts=self.parts, markers=self.markers, **fields)
+
+
+class History(PromptBuilder):
+    """A prompt's messages alone, which the next turn can take up from any message on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ends: list[tuple[int, int]] = []  # how many parts and markers there were after each message
+
+    def end_message(self) -> None:
+        self.ends.append((len(self.parts), len(self.markers)))
+
+    def first(self, messages: int) -> "History":
+        kept = History()
+        if messages:
+            parts, markers = self.ends[messages - 1]
+            kept.ends, kept.parts, kept.markers = self.ends[:messages], self.parts[:parts], self.markers[:markers]
+            kept._tool_names = {part.call_id: part.name for part in kept.parts if part.type == "tool_use"}
+        return kept
 
 
 def plain_text(block: Any) -> Any:

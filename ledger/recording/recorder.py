@@ -13,6 +13,7 @@ from classifier.background import BackgroundCalls
 from classifier.cache.analyst import Analyst
 from classifier.cache.blocks import canonical
 from classifier.call import Call, read_call
+from classifier.histories import Histories
 from classifier.identify import working_folder
 from classifier.sockets import SocketEvent, Sockets
 from classifier.values import Exchange, Labels
@@ -41,6 +42,7 @@ class Recorder:
         self._tables, self._pricer = config.tables(), Pricer(config.prices)
         self._state_file = state.state_file(ledger)
         self._sockets, self._background = Sockets(), BackgroundCalls()
+        self._histories = Histories()
         self._uncounted: list[Row] = []
         self._session_labels: OrderedDict[str, Labels] = OrderedDict()
         self._open_state()
@@ -97,7 +99,8 @@ class Recorder:
         return None
 
     def _row(self, exchange: Exchange) -> NewRow | None:
-        call = self._polled_call(exchange) if exchange.method == "GET" else read_call(exchange, self._tables)
+        is_poll = exchange.method == "GET"
+        call = self._polled_call(exchange) if is_poll else read_call(exchange, self._tables, self._histories)
         if call is None:
             return None
         self._background.note(call)

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from classifier.cache.memory import keys_of
 from classifier.cache.trace import Trace
+from classifier.compression import zstd
 from classifier.vocabulary import TURNS
 from ledger.recording.faults import Faults
 
@@ -78,7 +79,7 @@ class SavedTraces:
         self._db.executemany("DELETE FROM conversation_ends WHERE id = ?", [[it] for it in ids])
 
     def _insert(self, trace: Trace) -> None:
-        value = msgspec.msgpack.encode(trace)
+        value = zstd.compress(msgspec.msgpack.encode(trace), 1)
         number = self._db.execute("INSERT INTO conversation_ends VALUES (NULL, ?, ?)", [trace.id, value]).lastrowid
         self._db.executemany("INSERT INTO end_keys VALUES (?, ?)", [(_number(key), number) for key in keys_of(trace)])
         self._bytes_until_trim -= len(value) + _OVERHEAD_BYTES
@@ -97,7 +98,7 @@ class SavedTraces:
 
     def _take_over_version_1(self) -> None:
         if self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'traces'").fetchall():
-            self.note(_decoded(self._db.execute("SELECT value FROM traces").fetchall()))
+            self.note(_decoded(self._db.execute("SELECT value FROM traces").fetchall(), is_compressed=False))
             self.save()
             self._db.executescript("DROP TABLE IF EXISTS traces")
 
@@ -106,8 +107,8 @@ def _number(key: Hashable) -> int:
     return xxh3_64_intdigest(msgspec.msgpack.encode(key)) >> 1  # SQLite's integers are signed
 
 
-def _decoded(rows: Iterable[tuple[bytes]]) -> Iterator[Trace]:
+def _decoded(rows: Iterable[tuple[bytes]], is_compressed: bool = True) -> Iterator[Trace]:
     for (value,) in rows:
-        with suppress(msgspec.DecodeError):  # another release may have written it
-            fields = msgspec.msgpack.decode(value)
+        with suppress(msgspec.DecodeError, zstd.ZstdError):  # another release may have written it
+            fields = msgspec.msgpack.decode(zstd.decompress(value) if is_compressed else value)
             yield msgspec.convert({"since": fields} | fields, Trace)  # version 1 kept those beside the rest

@@ -1,7 +1,9 @@
 """Adds rows to the ledger so that every call counts once, however often and from wherever it arrives."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from duckdb import DuckDBPyConnection
 
@@ -9,6 +11,7 @@ from ledger.storage.literals import literal_path
 from ledger.storage.schema import columns
 
 _LONGEST_LINE = _BATCH_BYTES = 64 * 2**20
+_RECENT_PIECES = 500_000  # more than the largest batch has
 
 # One call seen from two sources. Ids of replies repeat in recordings, so within a source they prove nothing.
 SAME_CALL = (
@@ -69,22 +72,43 @@ def load_lines(db: DuckDBPyConnection, files: list[Path]) -> int:
             "longest": min(_LONGEST_LINE, max(2**20, largest)),
         },
     )
+    batch = _Batch.of(db)
     # First, since a call that turns out to be a repeat may still open a segment that later calls carry.
     add_pieces(
         db,
         """SELECT * REPLACE (segment AS segment_id, id AS request_id, coalesce(start, 0) AS start)
            FROM (SELECT prompt.segment_id AS segment, id, unnest(pieces, recursive := true) FROM incoming)""",
+        is_live=batch.is_live,
     )
     db.execute("ALTER TABLE incoming DROP pieces")
-    return merge_incoming(db)
+    return _merge(db, batch)
 
 
-def add_pieces(db: DuckDBPyConnection, query: str) -> None:
+def add_pieces(db: DuckDBPyConnection, query: str, is_live: bool = False) -> None:
+    known = "pieces"
+    if is_live:  # it can repeat only a batch that came in just before, so a large ledger need not be searched
+        [(count,)] = db.execute("SELECT count(*) FROM pieces").fetchall()
+        known = f"(FROM pieces WHERE rowid >= {count - _RECENT_PIECES})"
     db.execute(
         f"""INSERT INTO pieces BY NAME
             SELECT DISTINCT ON (segment_id, start) COLUMNS(lambda name: name NOT IN ('segment', 'id'))
-            FROM ({query}) ANTI JOIN pieces USING (segment_id, start) ORDER BY segment_id, start"""
+            FROM ({query}) ANTI JOIN {known} USING (segment_id, start) ORDER BY segment_id, start"""
     )
+
+
+class _Batch(NamedTuple):
+    earliest: datetime | None
+    is_indirect: bool
+    is_live: bool
+    torn: int
+    has_repeats: bool
+
+    @classmethod
+    def of(cls, db: DuckDBPyConnection) -> Self:
+        query = """SELECT min(started_at) - INTERVAL 1 DAY, bool_or(source IN ('transcript', 'har')),
+                          bool_and(source = 'proxy'), count(*) - count(id), count(id) > count(DISTINCT id)
+                   FROM incoming"""
+        return cls(*db.execute(query).fetchall()[0])
 
 
 def merge_incoming(db: DuckDBPyConnection) -> int:
@@ -92,10 +116,11 @@ def merge_incoming(db: DuckDBPyConnection) -> int:
 
     Returns how many of its rows had no id.
     """
-    [(earliest, is_indirect, is_live, torn, has_repeats)] = db.execute(
-        """SELECT min(started_at) - INTERVAL 1 DAY, bool_or(source IN ('transcript', 'har')),
-                  bool_and(source = 'proxy'), count(*) - count(id), count(id) > count(DISTINCT id) FROM incoming"""
-    ).fetchall()
+    return _merge(db, _Batch.of(db))
+
+
+def _merge(db: DuckDBPyConnection, batch: _Batch) -> int:
+    earliest, is_indirect, is_live, torn, has_repeats = batch
     # Only a transcript repeats a call under a later date, so live rows need not search the whole ledger.
     known = "requests" if is_indirect or earliest is None else f"(FROM requests WHERE started_at >= '{earliest}')"
     overlaps = f"SELECT 1 FROM {known} WHERE source IN ('transcript', 'har') OR id IN (SELECT id FROM incoming) LIMIT 1"

@@ -2,38 +2,63 @@
 
 import json
 import os
+import shutil
 import subprocess
-from datetime import UTC, datetime, timedelta
+from collections import defaultdict
+from datetime import UTC, datetime
 from pathlib import Path
+from statistics import median
+from subprocess import DEVNULL
 
 from mitmproxy import connection, http, io
 
-from scripts.bench import rig, sessions
+from scripts.bench import rig, sessions, transcripts
 from scripts.bench.upstream import reply_events
-from scripts.simulator.agent import prose
 
-_SESSIONS, _TURNS = 2000, 100
+_ROUNDS = 5
 
 
 def measure(folder: Path, peers: Path) -> None:
-    capture, ours = folder / "capture.mitm", [rig.BIN / "cacheprof", "import", "--ledger"]
+    capture = folder / "capture.mitm"
     _write_capture(capture)
-    megabytes, seconds = (
-        capture.stat().st_size / 1e6,
-        rig.seconds_to_run(*ours, folder / "a.duckdb", capture, repeats=1),
-    )
+    megabytes = capture.stat().st_size / 1e6
+    seconds = rig.seconds_to_run(rig.BIN / "cacheprof", "import", "--ledger", folder / "a.duckdb", capture, repeats=1)
     print(f"  captures: {megabytes:.0f} MB in {seconds:.2f}s, {megabytes / seconds:.0f} MB/s")
 
-    megabytes = _write_transcripts(folder / ".claude" / "projects" / "shop") / 1e6
-    home = {"HOME": str(folder), "PATH": os.environ["PATH"]}
+    for furnish in (transcripts.real, transcripts.generated)[not transcripts.HISTORY.exists() :]:
+        home = folder / furnish.__name__
+        furnish(home)
+        _race(home, peers)
+
+
+def _race(home: Path, peers: Path) -> None:
+    """Ours is `import` and then `report`. The contestants take turns, and each time is a median."""
+    environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
     ccusage = [str(peers / "node_modules/.bin/ccusage"), "claude", "daily", "--offline", "--json"]
-    theirs = rig.seconds_to_run(*ccusage, environment=home)
-    first, again = (rig.seconds_to_run(*ours, folder / "b.duckdb", repeats=n, environment=home) for n in (1, 5))
-    print(f"  transcripts: {_SESSIONS * _TURNS:,} calls, {megabytes:.0f} MB; ccusage {theirs:.2f}s")
-    print(f"  first import {first:.2f}s ({first / theirs:.1f}×), again {again:.2f}s ({again / theirs:.1f}×)")
-    report = [str(rig.BIN / "cacheprof"), "report", "--json", "--ledger", str(folder / "b.duckdb")]
-    totals = [json.loads(subprocess.check_output(command, env=home)) for command in (ccusage, report)]
-    print(f"  total: ccusage ${totals[0]['totals']['totalCost']:,.4f}, cacheprof ${totals[1]['cost_usd']:,.4f}")
+    ours = ["sh", "-c", '"$0" import >&2 && "$0" report --json', str(rig.BIN / "cacheprof")]
+    files = list(home.rglob("*.jsonl"))
+    largest = max(files, key=lambda path: path.stat().st_size)
+    times: dict[str, list[float]] = defaultdict(list)
+
+    def note(name: str, command: list[str]) -> None:
+        times[name].append(rig.seconds_to_run(*command, repeats=1, environment=environment))
+
+    for number in range(_ROUNDS):
+        shutil.rmtree(home / ".local", ignore_errors=True)
+        note("ccusage", ccusage)
+        note("first", ours)
+        note("again", ours)
+        with largest.open("a") as file:
+            file.write(transcripts.turns(largest.stem, datetime(2026, 12, 30, number, tzinfo=UTC), 3))
+        note("after the largest has grown", ours)
+    theirs, report = (
+        json.loads(subprocess.check_output(it, env=environment, stderr=DEVNULL)) for it in (ccusage, ours)
+    )
+    sizes = f"{sum(it.stat().st_size for it in files) / 1e6:.0f} MB, the largest {largest.stat().st_size / 1e6:.0f} MB"
+    print(f"  {home.name} transcripts: {report['requests']:,} calls, {sizes}")
+    for name, seconds in times.items():
+        print(f"    {name:<28} {median(seconds):.2f}s ({median(seconds) / median(times['ccusage']):.2f}×)")
+    print(f"    tokens read: ccusage {theirs['totals']['cacheReadTokens']:,}, ours {report['cache_read_tokens']:,}")
 
 
 def _write_capture(path: Path) -> None:
@@ -49,32 +74,3 @@ def _write_capture(path: Path) -> None:
                 flow.request = http.Request.make("POST", url, body, dict[str | bytes, str | bytes](headers.items()))
                 flow.response = http.Response.make(200, b"".join(reply_events(len(body))))
                 writer.add(flow)
-
-
-def _write_transcripts(folder: Path) -> int:
-    folder.mkdir(parents=True)
-    start, said = datetime(2026, 12, 1, tzinfo=UTC), prose(290, "said")
-    for number in range(_SESSIONS):
-        lines = []
-        for turn in range(_TURNS):
-            at = start + timedelta(minutes=20 * number, seconds=9 * turn)
-            usage = {
-                "input_tokens": 3,
-                "cache_read_input_tokens": 20_000 + 900 * turn,
-                "cache_creation_input_tokens": 900,
-                "cache_creation": {"ephemeral_5m_input_tokens": 900, "ephemeral_1h_input_tokens": 0},
-                "output_tokens": 200 + turn,
-            }
-            content = [{"type": "text", "text": said}]
-            message = {"id": f"msg_{number}_{turn}", "model": "claude-opus-4-6", "content": content, "usage": usage}
-            line = {
-                "type": "assistant",
-                "sessionId": f"session-{number}",
-                "cwd": "/home/dev/shop",
-                "version": "2.1.358",
-            }
-            ids = {"uuid": f"{number}-{turn}", "requestId": f"req_{number}_{turn}"}
-            stamp = at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-            lines.append(json.dumps(line | ids | {"timestamp": stamp, "message": message}, separators=(",", ":")))
-        (folder / f"session-{number}.jsonl").write_text("\n".join(lines) + "\n")
-    return sum(path.stat().st_size for path in folder.iterdir())

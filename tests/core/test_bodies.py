@@ -9,10 +9,14 @@ import brotli
 import pytest
 
 from classifier import compression
+from classifier.cache.blocks import Fingerprinter
 from classifier.compression import decompress, zstd
+from classifier.dialects import anthropic
 from classifier.framing import END_OF_STREAM, events, parse
+from classifier.histories import Histories
 from classifier.values import Unreadable
-from tests.support.wire import MESSAGES, ask, aws_chunks, counts_of, message, sse, stream_events, usage
+from scripts.simulator.agent import text
+from tests.support.wire import MARK, MESSAGES, ask, aws_chunks, counts_of, message, sse, stream_events, usage
 
 CODECS = [
     ("identity", bytes),
@@ -95,3 +99,20 @@ def test_an_unreadable_request_still_gives_a_row_with_its_usage(lab, body, encod
 def test_too_many_blocks_are_not_compared(lab):
     row = lab.record(MESSAGES, ask([{"type": "text", "text": "x"}] * 100_001), message())
     assert (row.unread, row.output_tokens) == ("request: more than 100,000 blocks", 5)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_reading_only_what_is_new_gives_what_a_full_read_does(seed):
+    rng, histories, hasher, messages = random.Random(seed), Histories(), Fingerprinter(b"key"), []
+    for turn in range(25):
+        arguments = rng.choice([{"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": True, "b": 2.0}])  # equal, to Python
+        call = {"type": "tool_use", "id": str(turn % 7), "name": f"Tool{turn}", "input": arguments}
+        result = {"type": "tool_result", "tool_use_id": str(rng.randrange(7)), "content": [text("Out.") | MARK]}
+        added = [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+        at = rng.choice([len(messages)] * 3 + [rng.randrange(len(messages) + 1)])
+        messages[at : rng.choice([at + 2, len(messages)])] = added
+        source = json.dumps(ask(messages=messages, system=[text("Be good.") | MARK] * rng.randrange(3))).encode()
+        quick, full = histories.read_request(source), anthropic.read_request(json.loads(source))
+        assert repr(quick.body) == repr(full.body)
+        assert (quick.markers, [it.name for it in quick.parts]) == (full.markers, [it.name for it in full.parts])
+        assert hasher.blocks(quick.parts) == hasher.blocks(full.parts)
