@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _ROOM_TO_WRITE = 32 * 2**20  # DuckDB is reported to corrupt a file when a checkpoint fills the disk
 _READER_PATIENCE = 1.0  # seconds; longer than a proxy holds the file for a batch
+_FRUGAL_MEMORY = "256MB"
 _ENGINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "temp_directory": "",
@@ -49,9 +50,10 @@ class LedgerDamaged(UserError):
 class Ledger:
     """Safe to share between threads. It keeps its engine, since starting one costs more than a batch does."""
 
-    def __init__(self, path: Path, threads: int | None = None) -> None:
+    def __init__(self, path: Path, **settings: str | int) -> None:
+        """`settings` are DuckDB's."""
         self.path = path
-        self._config = _ENGINE | ({"threads": threads} if threads else {})
+        self._config = _ENGINE | settings
         self._turn = _TURNS.setdefault(path.resolve(), threading.RLock())
         self._engine: DuckDBPyConnection | None = None
 
@@ -66,15 +68,6 @@ class Ledger:
             except (LedgerBusy, OSError):
                 db = stack.enter_context(self.snapshot())
             yield Calls(db, filters or Filters())
-
-    def version(self) -> str:
-        """Changes whenever the calls do. The ledger is not opened."""
-        marks = []
-        for path in (self.path, *inbox.waiting(self.path)):
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                marks.append(f"{status.st_mtime_ns}:{status.st_size}")
-        return " ".join(marks)
 
     def move_inbox_in(self, patience: float) -> None:
         with self.writing(patience):
@@ -179,6 +172,13 @@ class Ledger:
                     busy = f"Another program has {self.path} open. Close it and try again."
                     raise LedgerBusy(f"{busy} {reason}") from error
             time.sleep(0.05)
+
+
+@contextmanager
+def frugal(path: Path) -> Iterator[Ledger]:
+    """For moving any number of rows. What does not fit in memory goes to a private folder."""
+    with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
+        yield Ledger(path, memory_limit=_FRUGAL_MEMORY, temp_directory=folder, threads=1)
 
 
 def _is_absent(path: Path) -> bool:

@@ -3,13 +3,13 @@
 from functools import cache
 from pathlib import Path
 
-import yaml
-
 _VOLATILE = ("timestamp", "id", "counter", "path")
 
 
 @cache
 def _table() -> dict[str, dict[str, str]]:
+    import yaml  # a report needs no fix, and starts sooner without it
+
     return dict(yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), yaml.CSafeLoader))
 
 

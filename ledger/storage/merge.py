@@ -133,6 +133,7 @@ def _merge(db: DuckDBPyConnection, batch: _Batch) -> int:
     if is_indirect:
         _drop_weaker(db, "incoming", known)
         _drop_weaker(db, "incoming", "incoming")
+    if is_indirect and db.execute("SELECT 1 FROM requests SEMI JOIN incoming USING (id) LIMIT 1").fetchall():
         db.execute(_REREAD)
         db.execute(  # a transcript that was read while a reply or a subagent was under way
             """DELETE FROM requests old USING incoming new WHERE old.id = new.id

@@ -8,12 +8,13 @@ from msgspec import Struct, field
 
 from classifier.carry.items import Item, texts
 from classifier.dialects.anthropic import bill, read_diagnosis
-from classifier.json_values import model_name, name, obj, text
+from classifier.json_values import items, model_name, name, obj, text
 from classifier.values import Json, Reply
 from ledger.transfer.claude_code_content import Block, Content, blocks_in, reply_items, sent_items, typed_text
 from ledger.transfer.transcript_rows import LoggedCall, check_counts, check_time, first_words
 
 _LONGEST_CALL = 900  # seconds
+_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _LOADS = {"Skill": "a skill", "ToolSearch": "a tool"}
 
 
@@ -109,6 +110,7 @@ class _Thread(Struct):
 
 def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
     calls: dict[str, LoggedCall] = {}
+    last_lines: dict[str, _Message] = {}  # of each call, which has its final counts
     by_line: dict[str | None, LoggedCall] = {}  # the last call at or before each line, along its parents
     threads: dict[str, _Thread] = {}
     tool_uses: dict[str | None, tuple[LoggedCall, Block]] = {}
@@ -136,22 +138,26 @@ def read(lines: Iterable[Line]) -> Iterator[LoggedCall]:
             thread.after_microcompaction = True
         elif line.attachment and line.attachment.sent:
             thread.model = name(obj(line.attachment.sent).get("model"))
-        elif (call := _call(line, at, key, thread)) is not None:
-            if earlier := calls.get(call.key):  # the last line has the final counts
-                earlier.reply, earlier.ended_at = call.reply, at
-            else:
-                calls[call.key] = call
-                threads[key] = _Thread(user_prompt_id=thread.user_prompt_id, last_call=call)
-            calls[call.key].is_cut_short = line is not outer
-            blocks = blocks_in(line.message.content if line.message else None)
-            calls[call.key].reply_items += reply_items(blocks)
-            for block in (it for it in blocks if name(it.name)):
-                threads[key].called.append(block.name)
-                tool_uses[name(block.id)] = calls[call.key], block
+        elif (logged := _reply_in(line, thread)) is not None:
+            call_key = logged.id or line.request_id or line.uuid or str(at)
+            if call_key not in calls:
+                calls[call_key] = _call(call_key, line, at, key, thread, logged)
+                threads[key] = _Thread(user_prompt_id=thread.user_prompt_id, last_call=calls[call_key])
+            call, last_lines[call_key] = calls[call_key], logged
+            call.ended_at, call.is_cut_short = at, line is not outer
+            blocks = blocks_in(logged.content)
+            call.reply_items += reply_items(blocks)
+            for block in blocks:
+                if name(block.name):
+                    threads[key].called.append(block.name)
+                    tool_uses[name(block.id)] = call, block
             if line.uuid:
-                by_line[line.uuid] = calls[call.key]
+                by_line[line.uuid] = call
+    title = first_words(text(custom_title or generated_title))
     for call in calls.values():
-        call.title = first_words(text(custom_title or generated_title))
+        call.title, last = title, last_lines[call.key]
+        call.reply.diagnosis = read_diagnosis(last.diagnostics)
+        bill(call.reply, last.usage or {})
     return iter(calls.values())
 
 
@@ -175,29 +181,34 @@ def _note_subagent(parent: LoggedCall, agent_id: str) -> None:
         parent.started_agents.append(agent_id)
 
 
-def _call(line: Line, at: float, thread_key: str, thread: _Thread) -> LoggedCall | None:
-    message, kind = line.message, "subagent" if line.is_sidechain else "main"
+def _reply_in(line: Line, thread: _Thread) -> _Message | None:
+    """None also for a line that Claude Code made up, and for a fork's copy with its counts cleared."""
+    message = line.message if line.type == "assistant" else None
     if line.attachment and line.attachment.came:
         model = thread.model or (thread.last_call.reply.model if thread.last_call else None)
         message = _Message(model=model, usage=obj(obj(line.attachment.came).get("usage")))
+    return message if message and message.usage and _has_counts(message.usage) else None
+
+
+def _has_counts(usage: Json) -> bool:
+    passes = items(usage.get("iterations")) or [usage]
+    return any(map(obj(passes[0]).get, _COUNTS))
+
+
+def _call(key: str, line: Line, at: float, thread_key: str, thread: _Thread, message: _Message) -> LoggedCall:
+    """Still without its counts."""
+    kind = "subagent" if line.is_sidechain else "main"
+    if line.attachment and line.attachment.came:
         kind, thread_key = "compaction" if line.attachment.source == "compact" else "unknown", line.uuid or ""
-    elif line.type != "assistant":
-        return None
-    if not (message and message.usage):
-        return None
-    reply = Reply(id=name(message.id), model=model_name(message.model), diagnosis=read_diagnosis(message.diagnostics))
-    bill(reply, message.usage)
-    if not (reply.opening and (reply.opening.prompt or reply.opening.output)):
-        return None  # a line that Claude Code made up, or a fork's copy with its counts cleared
     return LoggedCall(
-        key=message.id or line.request_id or line.uuid or str(at),
+        key=key,
         harness="claude-code",
         kind=kind,
         session=name(line.request_session_id or line.session_id) or "",
         thread=thread_key,
         started_at=thread.asked_at if 0 <= at - thread.asked_at <= _LONGEST_CALL else at,
         ended_at=at,
-        reply=reply,
+        reply=Reply(id=name(message.id), model=model_name(message.model)),
         agent_type=name(line.attribution_agent) if kind == "subagent" else None,
         user_prompt_id=thread.user_prompt_id,
         agent_id=name(line.agent_id) if kind == "subagent" else None,

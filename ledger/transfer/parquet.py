@@ -1,76 +1,151 @@
-"""Rows to and from Parquet, and from other ledgers."""
+"""Rows to and from Parquet, and from other ledgers. They move a batch at a time, so that memory stays flat."""
 
 import re
 import tempfile
+from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 
 import duckdb
 from duckdb import DuckDBPyConnection
 
 from ledger.errors import UserError
-from ledger.ledger import Ledger
+from ledger.ledger import Ledger, frugal
 from ledger.queries.calls import Calls
 from ledger.storage import merge, schema
 from ledger.storage.literals import literal_path, quote
 from ledger.storage.paths import make_private
-from ledger.transfer.transcripts import Read
+
+_BATCH_ROWS, _BATCH_PIECES = 30_000, 250_000
 
 
 def export(calls: Calls, folder: Path, label: str) -> int:
     """Adds the rows that the folder lacks. `prompts`, which holds every fingerprint, stays behind."""
     make_private(folder)
-    if earlier := [literal_path(path) for path in folder.glob("day=*/*.parquet")]:
-        exported = f"read_parquet([{', '.join(map(quote, earlier))}], union_by_name = true)"
-        twins = (
-            f"SELECT {ours}.id FROM requests {ours} JOIN {exported} {theirs} ON {same}"
-            for ours, theirs in (("strong", "weak"), ("weak", "strong"))
-            for same in merge.SAME_CALL
-        )
-        calls = calls.where(f"id NOT IN (SELECT id FROM {exported} UNION ALL {' UNION ALL '.join(twins)})")
+    calls, copied = _not_yet_in(folder, calls), 0
     name = re.sub(r"\W", "_", label)[:40]
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:  # DuckDB would let others read its files
-        [(copied,)] = calls.db.execute(
-            f"""COPY (SELECT * REPLACE (coalesce(user_label, {quote(label)}) AS user_label),
-                             started_at::DATE AS day FROM requests WHERE {calls.condition})
-                TO {quote(draft)} (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day,
-                                   FILENAME_PATTERN '{name}-{{uuid}}')"""
-        ).fetchall()
+        for batch in _whole_days(calls):
+            copied += calls.db.execute(
+                f"""COPY (SELECT * REPLACE (coalesce(user_label, {quote(label)}) AS user_label),
+                                 started_at::DATE AS day FROM requests WHERE {batch.condition})
+                    TO {quote(draft)} (FORMAT parquet, COMPRESSION zstd, PARTITION_BY day, APPEND,
+                                       FILENAME_PATTERN '{name}-{{uuid}}')"""
+            ).fetchall()[0][0]
         for file in Path(draft).glob("*/*"):
             file.chmod(0o600)
             file.rename(make_private(folder / file.parent.name) / file.name)
-    return int(copied)
+    return copied
 
 
-def import_parquet(db: DuckDBPyConnection, path: Path, prompts: Path | None = None) -> Read:
-    try:
-        rows = db.read_parquet(literal_path(path), hive_partitioning=False)
-        if not {"id", "started_at", "harness", "kind"} <= set(rows.columns):
+def _not_yet_in(folder: Path, calls: Calls) -> Calls:
+    earlier = [quote(literal_path(path)) for path in folder.glob("day=*/*.parquet")]
+    if not earlier:
+        return calls
+    exported = f"read_parquet([{', '.join(earlier)}], union_by_name = true)"
+    calls.keep("unexported", f"SELECT id FROM calls ANTI JOIN {exported} USING (id)")
+    unexported = calls.where("id IN (FROM unexported)")
+    for ours, theirs in (("strong", "weak"), ("weak", "strong")):
+        for same in merge.SAME_CALL:
+            twins = (
+                f"SELECT {ours}.id FROM (FROM requests WHERE {unexported.condition}) {ours} JOIN {exported} {theirs}"
+            )
+            calls.db.execute(f"DELETE FROM unexported WHERE id IN ({twins} ON {same})")
+    return unexported
+
+
+def _whole_days(calls: Calls) -> Iterator[Calls]:
+    starts = calls.column(
+        date,
+        f"""SELECT min(day) FROM (SELECT started_at::DATE AS day, sum(count(*)) OVER (ORDER BY day) AS so_far
+                                  FROM calls WHERE started_at IS NOT NULL GROUP BY day)
+            GROUP BY so_far // {_BATCH_ROWS} ORDER BY 1""",
+    )
+    for start, end in zip(starts, [*starts[1:], "infinity"], strict=False):
+        yield calls.where(f"started_at >= '{start}' AND started_at < '{end}'")
+
+
+class Export:
+    """A Parquet file of calls that is being read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows_read = 0
+        self.timeless: list[int] = []  # the numbers of the rows that have no time, and so are no calls
+        self.error: str | None = None
+        self.is_read = False
+
+    def add_to_incoming(self, db: DuckDBPyConnection, most: int, own_columns: set[str]) -> int:
+        """The next rows, or none if the file turns out to be unreadable."""
+        try:
+            found = self._add(db, most, own_columns)
+        except duckdb.Error as error:
+            found, self.error = 0, f"not readable as Parquet: {str(error).splitlines()[0]}"
+        except UserError as error:
+            found, self.error = 0, str(error)
+        self.rows_read += found
+        self.is_read = found < most
+        return found
+
+    def _add(self, db: DuckDBPyConnection, most: int, own_columns: set[str]) -> int:
+        rows = _rows_of(self.path, self.rows_read, most)
+        columns = {it[0] for it in db.execute(f"FROM {rows} LIMIT 0").description} - {"day", "file_row_number"}
+        if not {"id", "started_at", "harness", "kind"} <= columns:
             raise UserError("a Parquet file, but not a cacheprof export")
-        if unknown := set(rows.columns) - {*schema.columns(db, "requests"), "day"}:
+        if unknown := columns - own_columns:
             raise UserError(f"exported by a newer cacheprof (it has the column {min(unknown)})")
-        db.execute(
-            """CREATE OR REPLACE TEMP TABLE incoming AS
-               SELECT requests.*, prompts AS prompt FROM requests, prompts LIMIT 0"""
-        )
-        source = f"""SELECT COLUMNS(lambda name: name <> 'day')
-                     FROM read_parquet({quote(literal_path(path))}, hive_partitioning = false)"""
-        if prompts:
-            source = f"""SELECT it.*, if(request_id IS NULL, NULL, prompt) AS prompt FROM ({source}) it
-                         LEFT JOIN read_parquet({quote(prompts)}) prompt ON id = request_id"""
-        found = db.execute(f"INSERT INTO incoming BY NAME {source}").fetchall()[0][0]
-    except duckdb.Error as error:
-        raise UserError(f"not readable as Parquet: {str(error).splitlines()[0]}") from error
-    timeless = db.execute("SELECT rowid FROM incoming WHERE started_at IS NULL").fetchall()
-    db.execute("DELETE FROM incoming WHERE started_at IS NULL")
-    merge.merge_incoming(db)
-    return Read(found - len(timeless), tuple(sorted(number + 1 for (number,) in timeless)))
+        timeless = db.execute(f"SELECT file_row_number + 1 FROM {rows} WHERE started_at IS NULL ORDER BY 1").fetchall()
+        listed = ", ".join(f'"{name}"' for name in columns)
+        insert = f"INSERT INTO incoming BY NAME SELECT {listed} FROM {rows} WHERE started_at IS NOT NULL"
+        added: int = db.execute(insert).fetchall()[0][0]
+        self.timeless += [number for (number,) in timeless]
+        return added + len(timeless)
 
 
-def import_ledger(db: DuckDBPyConnection, other: Path) -> Read:
+def _rows_of(path: Path, start: int, count: int) -> str:
+    return f"""(FROM read_parquet({quote(literal_path(path))}, hive_partitioning = false, file_row_number = true)
+                WHERE file_row_number >= {start} AND file_row_number < {start + count})"""
+
+
+def import_exports(ledger: Ledger, paths: list[Path]) -> list[Export]:
+    exports = [Export(path) for path in paths]
+    waiting = exports[::-1]
+    while waiting:
+        with ledger.writing() as db:  # closing it writes the batch out
+            db.execute(
+                "CREATE TEMP TABLE incoming AS SELECT requests.*, prompts AS prompt FROM requests, prompts LIMIT 0"
+            )
+            room, own_columns = _BATCH_ROWS, set(schema.columns(db, "incoming"))
+            while waiting and room:
+                room -= waiting[-1].add_to_incoming(db, room, own_columns)
+                if waiting[-1].is_read:
+                    waiting.pop()
+            merge.merge_incoming(db)
+    return exports
+
+
+def import_ledger(ledger: Ledger, other: Path) -> list[Export]:
+    """The other ledger is left as it is, and may be of an earlier version."""
     with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
-        requests, prompts, pieces = (Path(folder, f"{it}.parquet") for it in ("requests", "prompts", "pieces"))
-        with Ledger(other).snapshot() as source:
-            for path in (requests, prompts, pieces):
-                source.table(path.stem).write_parquet(str(path))
-        merge.add_pieces(db, f"FROM read_parquet({quote(pieces)})")
-        return import_parquet(db, requests, prompts)
+        pieces = Path(folder, "pieces.parquet")
+        with frugal(other) as source, source.snapshot() as db:
+            batches = list(_with_their_prompts(db, Path(folder)))
+            [(count,)] = db.execute(f"COPY pieces TO {quote(pieces)}").fetchall()
+        for start in range(0, count, _BATCH_PIECES):
+            with ledger.writing() as db:
+                rows = _rows_of(pieces, start, _BATCH_PIECES)
+                merge.add_pieces(db, f"SELECT * EXCLUDE (file_row_number) FROM {rows}")
+        return import_exports(ledger, batches)
+
+
+def _with_their_prompts(db: DuckDBPyConnection, folder: Path) -> Iterator[Path]:
+    [(last,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM requests").fetchall()
+    for start in range(0, last + 1, _BATCH_ROWS):
+        path = folder / f"{start}.parquet"
+        db.execute(
+            f"""COPY (WITH batch AS (FROM requests WHERE rowid >= {start} AND rowid < {start + _BATCH_ROWS})
+                      SELECT batch.*, if(request_id IS NULL, NULL, prompt) AS prompt
+                      FROM batch LEFT JOIN (FROM prompts SEMI JOIN batch ON request_id = id) prompt ON id = request_id)
+                TO {quote(path)}"""
+        )
+        yield path

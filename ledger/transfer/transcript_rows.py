@@ -94,8 +94,9 @@ def check_time(moment: datetime | float | None) -> None:
 
 def check_counts(usage: Any) -> None:
     """Makes a line with a garbled count a bad line, not a cheaper call."""
-    if any(key.endswith("_tokens") and it is not None and count(it) is None for key, it in obj(usage).items()):
-        raise ValueError("a token count is not a number")
+    for key, value in obj(usage).items():
+        if value is not None and key.endswith("_tokens") and count(value) is None:
+            raise ValueError("a token count is not a number")
 
 
 class _Thread(Struct):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import batched, chain, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import msgspec
 
@@ -27,25 +27,20 @@ class _AnyLine(msgspec.Struct, rename="camel"):
     project_hash: object = None  # and only Gemini CLI's header
 
 
-class Read(NamedTuple):
-    calls: int = 0
-    bad: tuple[int, ...] = ()  # the numbers of the lines or entries that could not be read
-
-
 class TranscriptReader:
     def __init__(self, ledger: Path, config: Config, tag: str | None) -> None:
         self._tag = tag
         self._inbox, self._pricer = Inbox(ledger), Pricer(config.prices)
         self._analyst = Analyst(config.tables(), hash_key(ledger))
 
-    def read(self, path: Path, file: IO[bytes]) -> Read:
-        bad: list[int] = []
+    def read(self, path: Path, file: IO[bytes], on_bad: Callable[[int], None]) -> int:
+        """Returns how many calls it found."""
         found = 0
-        calls, name = calls_in(path, file, bad.append), path.name.partition(".")[0]
+        calls, name = calls_in(path, file, on_bad), path.name.partition(".")[0]
         for rows in batched(rows_of(calls, name, self._analyst, self._pricer, self._tag), 2000):
             self._inbox.append(msgspec.json.Encoder().encode_lines(rows))
             found += len(rows)
-        return Read(found, tuple(bad))
+        return found
 
 
 def calls_in(path: Path, file: IO[bytes], on_bad: Callable[[int], None]) -> Iterator[LoggedCall]:

@@ -6,7 +6,7 @@ import click
 
 from classifier.wording import plural
 from ledger.filters import Filters
-from ledger.ledger import Ledger
+from ledger.ledger import frugal
 from ledger.transfer.parquet import export
 from scripts.options import json_option, selection_options
 from scripts.output.data import print_json
@@ -21,7 +21,7 @@ from scripts.output.terminal import show, show_nothing
 def command(folder: Path, ledger: Path, filters: Filters, label: str | None, as_json: bool) -> None:
     """Write the calls as Parquet, one folder a day."""
     label = label or f"{getpass.getuser()}@{socket.gethostname()}"
-    with Ledger(ledger).calls(filters) as calls:
+    with frugal(ledger) as opened, opened.calls(filters) as calls:
         written = export(calls, folder, label) if calls else None
     if as_json:
         print_json({"exported": written or 0, "user_label": label})

@@ -16,6 +16,7 @@ from tornado.web import Application, Finish, RequestHandler
 from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.names import Names
+from ledger.storage.version import version_of
 from scripts.explorer.document import document
 from scripts.explorer.question import Question
 from scripts.explorer.views import VIEWS, Context
@@ -52,7 +53,7 @@ class Explorer:
 
     def answer(self, view: str, question: Question) -> bytes:
         is_relative = any((question.since, question.until, question.day))  # as `7d` and `today` are
-        return self._answer(view, question, self.ledger.version(), _minute() if is_relative else None)
+        return self._answer(view, question, version_of(self.ledger.path), _minute() if is_relative else None)
 
     def names(self, sessions: frozenset[str]) -> bytes:
         return self._names(sessions, _minute())
@@ -123,7 +124,7 @@ class _Ticket(_Handler):
 
 class _Version(_Handler):
     async def get(self) -> None:
-        await self.send_json(lambda: msgspec.json.encode(self.explorer.ledger.version()))
+        await self.send_json(lambda: msgspec.json.encode(version_of(self.explorer.ledger.path)))
 
 
 class _Names(_Handler):

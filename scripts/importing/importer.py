@@ -1,35 +1,52 @@
-"""Reads files into the ledger, each through the pipeline that live traffic takes."""
+"""Reads files into the ledger. Each kind has its own reader, imported only when there is such a file."""
 
-import gc
-import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache, partial
-from multiprocessing import get_context
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, BinaryIO, NamedTuple, cast
+
+import click
 
 from classifier.values import Labels
-from ledger.config import load_config
 from ledger.errors import UserError
-from ledger.ledger import Ledger
-from ledger.recording.recorder import Recorder
-from ledger.transfer import har, parquet
-from ledger.transfer.sources import DAMAGED, Format, format_of, open_source
-from ledger.transfer.transcripts import Read, TranscriptReader
-from scripts.importing.ordering import Message, in_order
-
-_PARALLEL_BYTES = 32 * 2**20  # below this, starting more processes costs more than it saves
-_CALLS_BETWEEN_SAVES = 1000
+from ledger.ledger import Ledger, LedgerBusy, frugal
+from ledger.recording.running_totals import forget_running_totals
+from ledger.storage import imported
+from ledger.transfer import parquet
+from ledger.transfer.sources import DAMAGED, Format, format_of
+from scripts.importing.outcome import Outcome
+from scripts.importing.transcripts import import_transcripts
 
 
-class Outcome(NamedTuple):
-    path: Path
-    read: Read = Read()
-    error: str | None = None
+def import_changed(
+    signatures: dict[Path, str], ledger: Path, config: str | None, tag: str | None, again: bool
+) -> tuple[list[Outcome], int]:
+    """What came of each file that the ledger does not know, and how many calls that added."""
+    opened = Ledger(ledger)
+    with opened.calls() as calls:
+        before, known = calls.count(), set() if again else set(calls.column(str, "FROM imported_files"))
+    # Another ledger may have rows waiting in its inbox, which its own size does not show.
+    fresh = [path for path in signatures if signatures[path] not in known or path.suffix == ".duckdb"]
+    reading = _import_files(fresh, ledger, config, tag)
+    is_hidden = not (fresh and sys.stderr.isatty())
+    with click.progressbar(reading, len(fresh), "Importing", hidden=is_hidden, show_pos=True, file=sys.stderr) as bar:
+        outcomes = list(bar)
+    if fresh:
+        _settle(opened, [signatures[it.path] for it in outcomes if not it.error])
+    with opened.calls() as calls:
+        known = set(calls.column(str, "FROM imported_files"))
+        imported.remember(ledger, (it for path, it in signatures.items() if it in known and path.suffix != ".duckdb"))
+        return outcomes, calls.count() - before if fresh else 0
 
 
-def import_files(files: list[Path], ledger: Path, config: str | None, labels: Labels) -> Iterator[Outcome]:
+def _settle(ledger: Ledger, signatures: list[str]) -> None:
+    """Moves the rows in. If the ledger is held they wait in its inbox, where we still see them."""
+    with suppress(LedgerBusy), ledger.writing(patience=2) as db:
+        db.execute("INSERT INTO imported_files SELECT unnest($1::VARCHAR[]) EXCEPT FROM imported_files", [signatures])
+    forget_running_totals(ledger.path)
+
+
+def _import_files(files: list[Path], ledger: Path, config: str | None, tag: str | None) -> Iterator[Outcome]:
     """A file that cannot be read is reported, and the others still load."""
     by_format: dict[Format, list[Path]] = {}
     for path in files:
@@ -37,81 +54,24 @@ def import_files(files: list[Path], ledger: Path, config: str | None, labels: La
             by_format.setdefault(format_of(path), []).append(path)
         except DAMAGED as error:
             yield Outcome(path, error=str(error))
-    yield from _transcripts(by_format.get("transcript", []), partial(_transcript, ledger, config, labels.tag))
-    if traffic := [(path, kind) for kind in ("capture", "har") for path in by_format.get(kind, [])]:
-        recorder = Recorder(ledger, load_config(config), labels)
-        yield from _traffic([_TrafficFile(path, kind) for path, kind in traffic], recorder)
-        recorder.close()
-        if recorder.inbox.held:
-            raise UserError(f"Could not write to the inbox of {ledger}.")
-    if tables := [(path, kind) for kind in ("parquet", "ledger") for path in by_format.get(kind, [])]:
-        with Ledger(ledger).writing() as db:
-            for path, kind in tables:
-                read = parquet.import_ledger if kind == "ledger" else parquet.import_parquet
-                try:
-                    yield Outcome(path, read(db, path))
-                except UserError as error:
-                    yield Outcome(path, error=str(error))
+    yield from import_transcripts(by_format.get("transcript", []), ledger, config, tag)
+    if "capture" in by_format or "har" in by_format:
+        from scripts.importing.traffic import import_traffic
+
+        yield from import_traffic(
+            by_format.get("capture", []), by_format.get("har", []), ledger, config, Labels(tag=tag)
+        )
+    with frugal(ledger) as own:
+        for export in parquet.import_exports(own, by_format.get("parquet", [])):
+            yield _outcome(export.path, [export])
+        for path in by_format.get("ledger", []):
+            try:
+                yield _outcome(path, parquet.import_ledger(own, path))
+            except UserError as error:
+                yield Outcome(path, error=str(error))
 
 
-def _transcripts(files: list[Path], read: Callable[[Path], Outcome]) -> Iterator[Outcome]:
-    if len(files) < 2 or sum(path.stat().st_size for path in files) < _PARALLEL_BYTES:
-        yield from map(read, files)
-        return
-    # Rows have no cycles, so the workers need no collector.
-    with ProcessPoolExecutor(min(8, os.cpu_count() or 1), get_context("spawn"), gc.disable) as pool:
-        yield from pool.map(read, files, chunksize=max(1, len(files) // 200))
-
-
-@cache
-def _reader(ledger: Path, config: str | None, tag: str | None) -> TranscriptReader:
-    return TranscriptReader(ledger, load_config(config), tag)
-
-
-def _transcript(ledger: Path, config: str | None, tag: str | None, path: Path) -> Outcome:
-    try:
-        with open_source(path) as file:
-            return Outcome(path, _reader(ledger, config, tag).read(path, file))
-    except DAMAGED as error:
-        return Outcome(path, error=str(error))
-
-
-class _TrafficFile:
-    def __init__(self, path: Path, kind: str) -> None:
-        self._path, self._messages = path, _capture if kind == "capture" else har.read
-        self._bad: list[int] = []
-        self._error: str | None = None
-        self.calls = 0
-
-    def read(self) -> Iterator[Message]:
-        self._bad = []
-        try:
-            with open_source(self._path) as file:
-                yield from self._messages(file, self._bad.append)
-        except DAMAGED as problem:
-            self._error = str(problem)
-
-    @property
-    def outcome(self) -> Outcome:
-        return Outcome(self._path, Read(self.calls, tuple(self._bad)), self._error)
-
-
-def _traffic(files: list[_TrafficFile], recorder: Recorder) -> list[Outcome]:
-    for number, (index, message) in enumerate(in_order([file.read for file in files]), 1):
-        files[index].calls += len(list(recorder.record(message)))
-        if number % _CALLS_BETWEEN_SAVES == 0:
-            recorder.save()
-    return [file.outcome for file in files]
-
-
-def _capture(file: IO[bytes], _: Callable[[int], None]) -> Iterator[Message]:
-    from mitmproxy import exceptions, http, io  # slow to import, and transcripts do not need it
-
-    from addons.flows import messages_of
-
-    try:
-        for flow in io.FlowReader(cast(BinaryIO, file)).stream():
-            if isinstance(flow, http.HTTPFlow):
-                yield from messages_of(flow)
-    except (exceptions.FlowReadException, ValueError, TypeError, KeyError, AssertionError) as error:
-        raise UserError("the capture is cut short or corrupt; the flows before that point were read") from error
+def _outcome(path: Path, parts: list[parquet.Export]) -> Outcome:
+    timeless = tuple(number for it in parts for number in it.timeless)
+    error = next((it.error for it in parts if it.error), None)
+    return Outcome(path, sum(it.rows_read for it in parts) - len(timeless), timeless, error)

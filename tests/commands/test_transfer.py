@@ -8,7 +8,6 @@ import pytest
 from mitmproxy import io
 from mitmproxy.addons.savehar import SaveHar
 
-from scripts.importing import importer
 from scripts.simulator.story import afternoon
 from tests.support.lab import cli, query
 from tests.support.live import ROOT
@@ -87,7 +86,7 @@ def test_only_changed_files_are_read_again(ledger, transcripts):
 
 
 def test_large_imports_run_in_parallel_to_the_same_result(ledger, transcripts, monkeypatch):
-    monkeypatch.setattr(importer, "_PARALLEL_BYTES", 0)
+    monkeypatch.setattr("scripts.importing.transcripts._PARALLEL_BYTES", 0)
     assert imported(ledger)["added"] == 3
 
 
@@ -226,3 +225,32 @@ def test_the_order_of_files_and_entries_changes_no_answer(tmp_path, ledger, orde
     findings = "SELECT id, previous_id, miss_cause, wasted_usd FROM requests ORDER BY id"
     assert query(ledger, findings) == query(tmp_path / "whole.duckdb", findings)
     assert query(ledger, "SELECT count(previous_id) > 1 FROM requests") == [(True,)]
+
+
+def test_small_batches_move_the_same_rows(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("ledger.transfer.parquet._BATCH_ROWS", 4)
+    monkeypatch.setattr("ledger.transfer.parquet._BATCH_PIECES", 25)
+    for _ in range(3):
+        lab.warm_agent()
+        lab.wait(86_400)
+    lab.cli("export", tmp_path / "out")
+    cli("import", tmp_path / "out", "--ledger", tmp_path / "exported.duckdb")
+    cli("import", lab.ledger, "--ledger", tmp_path / "copied.duckdb")
+    calls, carry = "SELECT id, cost_usd FROM requests ORDER BY id", "SELECT part, tokens FROM carry ORDER BY ALL"
+    assert query(tmp_path / "exported.duckdb", calls) == query(lab.ledger, calls) != []
+    assert [query(tmp_path / "copied.duckdb", it) for it in (calls, carry)] == [
+        query(lab.ledger, it) for it in (calls, carry)
+    ]
+
+
+def test_an_import_that_found_nothing_new_is_not_trusted_once_the_ledger_is_gone(lab, tmp_path):
+    lab.warm_agent()
+    lab.cli("export", tmp_path / "out")
+    target = tmp_path / "team.duckdb"
+
+    def added():
+        return json.loads(cli("import", tmp_path / "out", "--ledger", target, "--json").stdout)["added"]
+
+    assert (added(), added()) == (3, 0)
+    target.unlink()
+    assert added() == 3
