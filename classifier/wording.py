@@ -14,6 +14,11 @@ def safe(text: object) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
 
 
+def short_id(whole: str) -> str:
+    """Enough of it for `why` and `--session` to know it by."""
+    return whole[:8]
+
+
 def dollars(usd: float | None, is_partial: bool = False) -> str:
     """A partial sum leaves out calls that have no price."""
     if usd is None:

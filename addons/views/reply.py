@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from addons.flows import exchange_of, is_turn
 from addons.options import Options
 from addons.views.calls import ABOVE_BUILT_IN_VIEWS, llm_flow
-from addons.views.lines import wrapped
 from classifier.call import Call, read_call
 from classifier.dialects.endings import ending_of
 from classifier.values import Exchange, Output, Usage
 from classifier.wording import failure_sentence
+from classifier.wrapping import wrapped
 
 
 class ReplyView(contentviews.Contentview):

@@ -8,14 +8,14 @@ from rich.cells import cell_len, set_cell_size
 
 from addons.flows import FINDINGS
 from addons.views.calls import ABOVE_BUILT_IN_VIEWS, llm_flow
-from addons.views.lines import WIDTH, wrapped
 from addons.views.prompts import Prompt, Prompts
 from classifier.cache.alignment import Comparison, compare
 from classifier.cache.blocks import text_fields
 from classifier.cache.layout import blocks_read
 from classifier.cache.textdiff import change_diff
 from classifier.values import Part
-from classifier.wording import plural, safe, short_path, verdict
+from classifier.wording import plural, safe, short_id, short_path, verdict
+from classifier.wrapping import WIDTH, wrapped
 
 _MAX_DIFFS = 50
 # The fields of a block that say what it is or what it belongs to, and so make a poor preview.
@@ -48,7 +48,7 @@ def _findings(findings: dict[str, Any]) -> Iterator[str]:
     for line in filter(None, (" | ".join(details[:2]), *details[2:])):
         yield from wrapped(line)
     if "id" in findings:
-        yield from wrapped(f"cacheprof why {findings['id'][:8]}")
+        yield from wrapped(f"cacheprof why {short_id(findings['id'])}")
 
 
 def _blocks_read(findings: dict[str, Any], prompt: Prompt, comparison: Comparison | None) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.wording import dollars, percent
+from classifier.wording import dollars, percent, short_id
 from ledger.config import load_config
 from ledger.filters import Filters
 from ledger.ledger import Ledger
@@ -65,7 +65,7 @@ def render(advice: list[Advice]) -> Iterator[RenderableType]:
     for it in advice:
         amount = f"~{dollars(it.usd)}" if it.estimated else dollars(it.usd)
         yield line(text(f"{amount:>7}", "bold red"), "  ", text(it.title, "bold"))
-        example = f" (cacheprof why {it.example_id[:8]})" if it.example_id else ""
+        example = f" (cacheprof why {short_id(it.example_id)})" if it.example_id else ""
         yield indented(line(it.evidence, text(example, "dim")), 9)
         yield indented(line(text("Fix: ", "green"), it.fix), 9)
         yield ""

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.wording import dollars, plural, tokens
+from classifier.wording import dollars, plural, short_id, tokens
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries import misses, totals
@@ -56,7 +56,7 @@ def render_findings(findings: list[misses.Finding]) -> Iterator[RenderableType]:
         )
         yield indented(f"{it.detail} (also {it.other_causes})" if it.other_causes else it.detail, 9)
         yield indented(line(text("Fix: ", "green"), it.fix), 9)
-        yield indented(text(f"cacheprof why {it.id[:8]}", "dim"), 9)
+        yield indented(text(f"cacheprof why {short_id(it.id)}", "dim"), 9)
         yield ""
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.wording import dollars, duration, percent, plural, tokens
+from classifier.wording import dollars, duration, percent, plural, short_id, tokens
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries import totals
@@ -120,7 +120,9 @@ def render(report: Report) -> Iterator[RenderableType]:
 
 
 def _session_label(session: totals.Group) -> str:
-    return " ".join(filter(None, ((session.key or "-")[:8], local(session.started_at), session.project, session.title)))
+    return " ".join(
+        filter(None, (short_id(session.key or "-"), local(session.started_at), session.project, session.title))
+    )
 
 
 def _notes(report: Report) -> Iterator[str]:

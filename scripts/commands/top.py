@@ -9,7 +9,7 @@ import click
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from classifier.wording import dollars, duration, percent, tokens
+from classifier.wording import dollars, duration, percent, short_id, tokens
 from ledger.filters import Filters
 from ledger.queries import live
 from scripts.options import json_option, selection_options
@@ -56,7 +56,7 @@ def _frame(snapshot: live.Top) -> RenderableType:
     misses = table(
         ["miss", "time", number("wasted"), label("why")],
         (
-            [text(it.id[:8], "dim"), local(it.at, "%H:%M"), text(dollars(it.wasted_usd), "red"), it.detail]
+            [text(short_id(it.id), "dim"), local(it.at, "%H:%M"), text(dollars(it.wasted_usd), "red"), it.detail]
             for it in snapshot.misses
         ),
         gap=1,

@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from addons.views.lines import wrapped
 from classifier.wording import (
     VERDICT_STYLES,
     dollars,
@@ -13,10 +12,12 @@ from classifier.wording import (
     failure_sentence,
     miss_sentence,
     plural,
+    short_id,
     short_path,
     tokens,
     verdict,
 )
+from classifier.wrapping import wrapped
 from ledger.ledger import Ledger
 from ledger.queries.request import MAX_DIFFS, BlockPair, Explanation, ShownBlock, explain
 from scripts.options import json_option, ledger_option
@@ -93,7 +94,7 @@ def _usage(found: Explanation) -> RenderableType:
         (
             [
                 text(which, "dim"),
-                it.id[:8],
+                short_id(it.id),
                 local(it.started_at, "%H:%M:%S"),
                 it.kind,
                 short_model(it.model),

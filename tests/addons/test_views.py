@@ -13,9 +13,9 @@ from addons.annotate import annotate_call
 from addons.options import Options
 from addons.record import Record
 from addons.turnflows import TurnFlows
-from addons.views.lines import WIDTH, wrapped
 from addons.views.reply import ReplyView
 from addons.views.request import RequestView
+from classifier.wrapping import WIDTH, wrapped
 from scripts.simulator.agent import Agent, tool
 from tests.support.captures import Capture
 from tests.support.lab import squeezed
