@@ -10,7 +10,7 @@ demo: $(READY)
 	@$(BIN)/cacheprof demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 test-agents: $(READY)
 	$(BIN)/pytest -m agents

@@ -12,7 +12,7 @@ from classifier.dialects import Endpoint, find_endpoint, responses
 from classifier.rewrites.pipeline import Outgoing
 from classifier.sockets import Closed, Frame, Opened, SocketEvent
 from classifier.tables import Tables
-from classifier.values import Exchange, Headers, Labels, Rewrite
+from classifier.values import KEEPWARM, Exchange, Headers, Labels, Rewrite
 
 # Keys of flow.metadata. The values are plain, so that a saved capture keeps them.
 REWRITE = "cacheprof_rewrite"
@@ -75,6 +75,7 @@ def exchange_of(flow: http.HTTPFlow) -> Exchange:
     ended_at = (response and response.timestamp_end) or (flow.error and flow.error.timestamp)
     return Exchange(
         flow_id=flow.id,
+        turn=_replay_number(flow),
         method=request.method,
         host=request.pretty_host.lower(),
         path=path_of(flow),
@@ -92,6 +93,12 @@ def exchange_of(flow: http.HTTPFlow) -> Exchange:
         source=_source_of(flow),
         labels=labels_of(flow) if flow.live else None,
     )
+
+
+def _replay_number(flow: http.HTTPFlow) -> int:
+    """A replay is billed again, but keeps its flow's id. A ping has an id of its own."""
+    is_repeat = flow.is_replay == "request" and KEEPWARM not in rewrite_of(flow).levers
+    return round(1000 * flow.request.timestamp_start) if is_repeat else 0
 
 
 def _source_of(flow: http.HTTPFlow) -> str:

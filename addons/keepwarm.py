@@ -15,9 +15,8 @@ from msgspec import Struct
 from addons import flows
 from addons.options import Options, is_reloading
 from addons.record import Record
-from classifier.call import KEEPWARM
 from classifier.rewrites.ping import PING_AT, ping_body
-from classifier.values import Rewrite, Unreadable
+from classifier.values import KEEPWARM, Rewrite, Unreadable
 from ledger.rates import Rates
 from ledger.row import Row
 

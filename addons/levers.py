@@ -15,13 +15,12 @@ from addons import flows
 from addons.choices import SessionChoices
 from addons.guard import is_loopback
 from addons.options import Options, reject
-from classifier.call import KEEPWARM
 from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
 from classifier.rewrites.shaping import Shaping, binds_prefix
 from classifier.routing.routes import Route, route_for
 from classifier.sellers import provider_at
 from classifier.tables import matches_host
-from classifier.values import Unreadable
+from classifier.values import KEEPWARM, Unreadable
 from classifier.vocabulary import family
 from ledger.errors import UserError
 
@@ -59,6 +58,8 @@ class Levers:
                 self._has_shaped = self._shapes.may_be_resumed(self._options.ledger)
 
     async def request(self, flow: http.HTTPFlow) -> None:
+        if flow.is_replay and flows.rewrite_of(flow).routing:  # what happened to it the last time
+            del flow.metadata[flows.REWRITE]
         self._has_shaped |= self._options.config.shape.is_on
         is_any_on = ctx.options.cacheprof_ttl != "off" or self._has_shaped or self._options.config.routes
         if not (is_any_on and _is_candidate(flow)):
@@ -80,7 +81,9 @@ class Levers:
                     flow.request.content, record = rewritten
                     flows.note_rewrite(flow, record)
                 route = route_for(outgoing.identity, self._options.config.routes)
-                if route and outgoing.path.endswith("/messages"):
+                if route and not outgoing.path.endswith("/messages"):
+                    self._skip("it is not in the Messages API", "route")
+                elif route and flows.SIMULATED not in flow.metadata:
                     return flows.outgoing_of(flow, self._options.tables) if rewritten else outgoing, route
             except Unreadable as reason:
                 self._skip(str(reason), "levers")

@@ -61,7 +61,8 @@ class Record:
             self._pipe.use(wanted.config)
 
     def running(self) -> None:
-        self._worker()
+        # Just after the start, since an error that the worker logged during it would stop the proxy.
+        ctx.master.event_loop.call_soon(lambda: self._is_done or self._worker())
 
     def request(self, flow: http.HTTPFlow) -> None:
         if flow.live and flows.endpoint_of(flow):

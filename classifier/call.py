@@ -12,12 +12,11 @@ from classifier.framing import events, parse_object
 from classifier.histories import Histories
 from classifier.identify import Signals, identify
 from classifier.json_values import model_name
-from classifier.sellers import provider_at, route_seller, seller
+from classifier.sellers import provider_at, seller
 from classifier.tables import Tables
-from classifier.values import Exchange, Identity, Outcome, Reply, Request, Unreadable
+from classifier.values import KEEPWARM, Exchange, Identity, Outcome, Reply, Request, Unreadable
 from classifier.vocabulary import UNBILLED, Kind
 
-KEEPWARM = "keepwarm"
 _REGIONAL = re.compile(r"^(us|eu)\.api\.openai\.com/|/locations/(?!global/)[^/]+/")
 _UNMISTAKABLE = re.compile(r"/v1/(messages|responses)|/chat/completions|/codex/|/models?/|/v1internal:")
 _PROMPT_FIELDS = {"model", "messages", "input", "contents", "request", "prompt"}
@@ -58,7 +57,7 @@ def read_call(exchange: Exchange, tables: Tables, histories: Histories | None = 
     if exchange.rewrite.identity:  # a lever may have removed the very signals that tell what a call is
         identity = replace(exchange.rewrite.identity, summary_at=identity.summary_at)
     if route := exchange.rewrite.route:
-        model, provider = route.model, route_seller(route.host, route.model)
+        model, provider = route.model, seller(route.host, "/v1/messages", route.model)
     else:
         provider = seller(exchange.host, exchange.path, model, headers.is_from_gateway(exchange.response_headers))
     return Call(

@@ -44,10 +44,6 @@ def seller(host: str, path: str, model: str | None, is_gateway: bool = False) ->
     return LOCAL if runs_it else guess or UNKNOWN
 
 
-def route_seller(host: str, model: str) -> str:
-    return LOCAL if _is_private(host) else seller(host, "/v1/messages", model)
-
-
 @lru_cache(maxsize=256)
 def logged_seller(logged_name: str | None, model: str | None) -> str:
     """By the name that an agent's log gives it, if any."""

@@ -12,6 +12,7 @@ Section = Literal["tools", "system", "messages"]
 Role = Literal["system", "user", "assistant"]
 PartType = Literal["tool", "text", "thinking", "tool_use", "tool_result", "image", "other"]
 
+KEEPWARM = "keepwarm"  # the lever whose pings are calls of our own
 TTL_SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200, "24h": 86_400}
 
 
@@ -78,7 +79,7 @@ class Exchange(Struct, kw_only=True):
     """One request and its reply as they crossed the wire, still compressed. Times are Unix seconds."""
 
     flow_id: str
-    turn: int = 0  # tells the calls of a WebSocket apart
+    turn: int = 0  # tells apart the calls of a WebSocket, and the replays of a flow
     method: str = "POST"
     host: str
     path: str  # without the query string
@@ -195,15 +196,15 @@ class Reply(Struct, kw_only=True):
     server_edit: str | None = None  # what the provider cleared from the prompt
     upstream: str | None = None  # the host that a router chose
 
-    def tool_calls(self) -> list[tuple[str, str]]:
-        """Each one's tool, and its arguments as JSON."""
-        fragments: list[tuple[str, list[str]]] = []
+    def passages(self) -> list[Output]:
+        """The fragments joined: each stretch of text or thought, and each tool call with its arguments as JSON."""
+        runs: list[list[Output]] = []
         for output in self.outputs:
-            if output.name:
-                fragments.append((output.name, []))
-            if output.type == "tool_use" and fragments:
-                fragments[-1][1].append(output.text)
-        return [(tool, "".join(arguments)) for tool, arguments in fragments]
+            is_new_call = output.name or (output.call_id and runs and output.call_id != runs[-1][0].call_id)
+            if is_new_call or not runs or runs[-1][0].type != output.type:
+                runs.append([])
+            runs[-1].append(output)
+        return [Output(run[0].type, "".join(it.text for it in run), run[0].name, run[0].call_id) for run in runs]
 
     @property
     def usage(self) -> Usage | None:

@@ -16,7 +16,7 @@ def safe(text: object) -> str:
 
 def short_id(whole: str) -> str:
     """Enough of it for `why` and `--session` to know it by."""
-    return whole[:8]
+    return whole if " " in whole else whole[:8]  # one with a space is a label of ours
 
 
 def dollars(usd: float | None, is_partial: bool = False) -> str:

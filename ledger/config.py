@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Annotated
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
 from classifier.rewrites.ping import MAX_PINGS
 from classifier.rewrites.shaping import Shaping
 from classifier.routing.routes import Route
-from classifier.tables import CacheRules, Entry, Harness, KindRule, Tables
+from classifier.tables import CacheRules, Entry, Harness, KindRule, Tables, built_in
 from ledger.errors import UserError
 from ledger.hosts import host_of
 from ledger.storage.paths import chosen_config, default_config
@@ -48,6 +48,15 @@ class Config(Entry):
     keep_warm: PingLimits = Field(default_factory=PingLimits)
     routes: tuple[Route, ...] = ()
     shape: Shaping = Field(default_factory=Shaping)
+
+    @field_validator("routes")
+    @classmethod
+    def _name_known_harnesses(cls, routes: tuple[Route, ...], info: ValidationInfo) -> tuple[Route, ...]:
+        known = [it.name for it in (*info.data.get("harnesses", ()), *built_in("harnesses", Harness))]
+        for route in routes:
+            if route.when.harness not in (None, *known):
+                raise ValueError(f"the harness {route.when.harness!r} is not one of {', '.join(known)}")
+        return routes
 
     def tables(self) -> Tables:
         return Tables(self.harnesses, self.rules, self.caches)

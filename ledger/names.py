@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from classifier.cache.blocks import Fingerprinter
+from classifier.wording import short_id
 from ledger.storage.paths import hash_key
 from ledger.transfer import sources
 from ledger.transfer.transcript_rows import LoggedCall
@@ -49,7 +50,7 @@ class Names:
 
 
 def name_of(ledger: Path, key: str, session: str | None) -> str:
-    return Names(ledger, [session]).get(key) or key[:8]
+    return Names(ledger, [session]).get(key) or short_id(key)
 
 
 def _sessions_named_in(path: Path) -> set[str]:

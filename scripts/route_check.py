@@ -19,7 +19,7 @@ _WEATHER_TOOL = {
     "description": "Tells the weather in a city.",
     "input_schema": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
 }
-_COUNTED_SHARE = 0.9  # of a long prompt's words, each of which is a token
+_UNCOUNTED_WORDS = 8  # of a long prompt, each of whose words is a token
 
 
 class RouteHealth(Struct):
@@ -37,6 +37,8 @@ def routes_health(routes: Iterable[Route]) -> list[RouteHealth]:
 async def _health(route: Route) -> RouteHealth:
     health = RouteHealth(route.url, route.model)
     try:
+        async with asyncio.timeout(route.timeout_seconds):
+            await client.reply_to(route, _asking("Hello.", 1) | {"model": route.model})
         health.calls_tools = await _calls_tools(route)
         async with asyncio.timeout(route.timeout_seconds):
             health.context_tokens = await _stated_context(route) or await _measured_context(route)
@@ -48,7 +50,7 @@ async def _health(route: Route) -> RouteHealth:
     except Fallback as fallback:
         health.problems.append(f"Its calls will go to the provider: {fallback}.")
     except TimeoutError:
-        health.problems.append(f"It did not read a full context in {route.timeout_seconds:g} s.")
+        health.problems.append(f"It did not answer in {route.timeout_seconds:g} s.")
     return health
 
 
@@ -83,4 +85,4 @@ async def _measured_context(route: Route) -> int:
         raise Fallback(fallback.reason, f"given {words:,} tokens, {fallback}") from None
     if reply.usage is None:
         raise Fallback("unusable", "it reported no usage")
-    return route.context_tokens if reply.usage.prompt >= _COUNTED_SHARE * words else reply.usage.prompt
+    return route.context_tokens if reply.usage.prompt >= words - _UNCOUNTED_WORDS else reply.usage.prompt

@@ -1,3 +1,4 @@
+import gc
 import os
 import time
 
@@ -11,6 +12,11 @@ from tests.support.real_agents import install
 from tests.support.runs import kill_proxies
 
 ORIGINAL_ENVIRONMENT = dict(os.environ)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # searching all that was imported for garbage would be a good part of the run
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

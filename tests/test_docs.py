@@ -32,7 +32,8 @@ def test_every_query_returns_rows(lab):
 def test_the_readme_shows_what_the_demo_prints(lab):
     afternoon(lab)
     printed = squeezed("".join(lab.cli(*it.split()).output for it in ("report", "misses", "profile --by tool")))
-    [shown] = examples("text")
+    shown = "\n\n".join(re.findall(r"```text\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL))
+    assert "Wasted" in shown
     assert all(squeezed(paragraph) in printed for paragraph in shown.split("\n\n"))
 
 

@@ -20,6 +20,7 @@ from classifier.routing.normalise import normalised, wanted_schema
 from classifier.routing.replies import ID_PREFIX, THREAD_REFUSAL, as_stream
 from classifier.routing.routes import Fallback, Route
 from classifier.values import Json, Routing
+from ledger.recording.faults import describe
 
 
 class _Attempt(NamedTuple):
@@ -49,7 +50,8 @@ class Router:
         attempt = _Attempt(flow, outgoing, route, time.monotonic())
         try:
             flow.response = await self._response(attempt)
-        except Fallback as fallback:
+        except Exception as error:  # a fault of ours is a fallback too
+            fallback = error if isinstance(error, Fallback) else Fallback("error", describe(error))
             attempt.note(fallback.reason)
             if fallback.reason != "stayed":
                 self._options.faults.note(

@@ -12,7 +12,7 @@ from addons.options import Options
 from addons.views.calls import ABOVE_BUILT_IN_VIEWS, llm_flow
 from classifier.call import Call, read_call
 from classifier.dialects.endings import ending_of
-from classifier.values import Exchange, Output, Usage
+from classifier.values import Exchange, Usage
 from classifier.wording import failure_sentence
 from classifier.wrapping import wrapped
 
@@ -52,26 +52,16 @@ def _lines(call: Call) -> Iterator[str]:
     if explanation := reply.explanation or failure_sentence(call.outcome, call.exchange.status):
         yield from explanation.splitlines()
     yield _counts(reply.usage) if reply.usage else "no usage reported"
-    for first, text in _passages(reply.outputs):
-        if first.name:
-            yield from ("", f"[tool_use {first.name}]", *_indented_json(text).expandtabs(4).splitlines())
-        elif text.strip():
-            yield from ("", f"[{first.type}]", *text.strip("\n").expandtabs(4).splitlines())
+    for it in reply.passages():
+        if it.name:
+            yield from ("", f"[tool_use {it.name}]", *_indented_json(it.text).expandtabs(4).splitlines())
+        elif it.text.strip():
+            yield from ("", f"[{it.type}]", *it.text.strip("\n").expandtabs(4).splitlines())
 
 
 def _counts(usage: Usage) -> str:
     read = "unknown" if usage.read is None else f"{usage.read:,}"
     return f"read {read}, written {usage.write:,}, uncached {usage.uncached:,}, output {usage.output:,}"
-
-
-def _passages(outputs: list[Output]) -> list[tuple[Output, str]]:
-    """Each stretch of text or thought, and each tool call, as its first fragment and its whole text."""
-    runs: list[list[Output]] = []
-    for output in outputs:
-        if output.name or not runs or runs[-1][0].type != output.type:
-            runs.append([])
-        runs[-1].append(output)
-    return [(run[0], "".join(it.text for it in run)) for run in runs]
 
 
 def _indented_json(arguments: str) -> str:

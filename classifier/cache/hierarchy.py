@@ -56,7 +56,7 @@ class Hierarchy:
         return Place(user_prompt_id, agent_id, inherited.parent_request_id)
 
     def note_delegations(self, trace: Trace, call: Call) -> None:
-        for tool, arguments in call.reply.tool_calls():
+        for tool, arguments in ((it.name, it.text) for it in call.reply.passages() if it.name):
             if _STARTS_AN_AGENT.search(tool):
                 tasks = {self._hasher.digest("user", text) for text in _texts_in(arguments)}
                 self._session(trace.session_id).unclaimed.append(_Delegation(trace, tasks))

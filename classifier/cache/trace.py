@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from classifier import headers
 from classifier.cache.blocks import MAX_PARTS, Block, Fingerprinter, canonical, with_held_history
-from classifier.call import KEEPWARM, Call
+from classifier.call import Call
 from classifier.carry.context import Context
 from classifier.tables import CacheRules
-from classifier.values import TTL_SECONDS, Marker, Usage
+from classifier.values import KEEPWARM, TTL_SECONDS, Marker, Usage
 
 # "24h" is a maximum. Measured, such entries are gone after an hour.
 _RETENTION_SECONDS = TTL_SECONDS | {"in_memory": TTL_SECONDS["5m"], "24h": TTL_SECONDS["1h"]}

@@ -99,7 +99,7 @@ def _reply_items(reply: Reply) -> list[Item]:
         for part, kind in (("thinking", "thinking"), ("assistant", "text"))
         if (size := sum(len(it.text) + 1 for it in reply.outputs if it.type == kind))
     ]
-    call_ids = [it.call_id for it in reply.outputs if it.name]
-    for call_id, (tool, arguments) in zip(call_ids, reply.tool_calls(), strict=True):
-        items.append(tool_call(tool, call_id, arguments, len(tool) + len(arguments)))
+    for call in reply.passages():
+        if call.name:
+            items.append(tool_call(call.name, call.call_id, call.text, len(call.name) + len(call.text)))
     return with_hidden_thinking(items, reply.usage)

@@ -15,7 +15,7 @@ from classifier.routing.limits import prompt_room
 from classifier.routing.routes import Fallback, Route
 from classifier.values import Json
 
-_BYTES_PER_TOKEN = 3  # few, so that we overrate a prompt and never let a server cut it
+_BYTES_PER_TOKEN = 3  # fewer than code or prose has, so that a prompt which passes should fit
 _KEPT_SETTINGS = ("temperature", "top_p", "top_k", "stop_sequences", "stream")
 _THINKING = ("thinking", "redacted_thinking")
 
@@ -34,7 +34,8 @@ def normalised(body: Json, route: Route) -> Json:
         local["system"] = system
     if toolbox.offered:
         local["tools"] = list(toolbox.offered.values())
-        local |= {"tool_choice": body["tool_choice"]} if "tool_choice" in body else {}
+        if "tool_choice" in body:
+            local["tool_choice"] = body["tool_choice"]
     local["messages"] = messages
     if len(msgspec.json.encode(local)) > _BYTES_PER_TOKEN * prompt_room(route.context_tokens):
         raise Fallback("too_long")
@@ -113,12 +114,11 @@ def _messages(sent: list[Any], toolbox: _Toolbox) -> list[Json]:
 
 def _append(content: list[Json], block: Json) -> None:
     """Text joins the text or the result before it, since a server would move it ahead of the results."""
-    last = content[-1] if content else {}
-    field = {"text": "text", "tool_result": "content"}.get(last.get("type", ""))
-    if block["type"] == "text" and field:
-        last[field] += f"\n\n{block['text']}"
-    else:
+    if block["type"] != "text" or not content or content[-1]["type"] == "tool_use":
         content.append(block)
+    else:
+        field = "text" if content[-1]["type"] == "text" else "content"
+        content[-1][field] += f"\n\n{block['text']}"
 
 
 def _plain_blocks(content: Any, toolbox: _Toolbox) -> Iterator[Json]:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
 
 import msgspec
 
+from classifier.dialects.endings import Ending, ending_of
 from classifier.framing import parse
 from classifier.json_values import items, obj
-from classifier.routing.routes import Fallback
-from classifier.values import Json, Output, Reply, Unreadable
+from classifier.routing.routes import Fallback, Reason
+from classifier.values import Json, Reply, Unreadable
 
 # After an id that starts with `msg_`, Claude Code would send only what is new, and a route keeps no history.
 ID_PREFIX = "routed_"
@@ -24,18 +24,20 @@ THREAD_REFUSAL = {
     },
 }
 
-_CUT = ("max_tokens", "length", "model_context_window_exceeded")
+_REASONS: dict[Ending, Reason] = {"failed": "error", "cut short": "cut", "cut at the token limit": "cut"}
+_SMALLEST_CONTEXT, _CONTEXT_SLACK = 2048, 8  # tokens. Contexts are multiples of 1,024
+_USUAL_BYTES_PER_TOKEN, _MOST_BYTES_PER_TOKEN = 5, 12
 _VALID_CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _CODE_FENCE = re.compile(r"^\s*```\w*|```\s*$")
 
 
 def accepted(reply: Reply, local: Json, schema: Json | None, unique: str) -> Json:
     """The whole message. It has no thinking, which the provider would refuse without its own signature."""
-    if reply.failed:
-        raise Fallback("error", "its reply ended in an error")
-    if not reply.complete or reply.stop_reason in _CUT:
-        raise Fallback("cut", "its reply was cut short")
-    content = list(_content(reply.outputs))
+    if (ending := ending_of(reply)) != "complete":
+        raise Fallback(_REASONS.get(ending, "unusable"), f"its reply was not complete: {ending}")
+    if reply.usage and _was_prompt_cut(reply.usage.prompt, len(msgspec.json.encode(local))):
+        raise Fallback("too_long", f"it read only {reply.usage.prompt:,} tokens of the prompt")
+    content = list(_content(reply))
     calls = [block for block in content if block["type"] == "tool_use"]
     must_call = reply.stop_reason == "tool_use" or obj(local.get("tool_choice")).get("type") in ("any", "tool")
     if not content or (must_call and not calls):
@@ -57,19 +59,21 @@ def accepted(reply: Reply, local: Json, schema: Json | None, unique: str) -> Jso
     }
 
 
-def _content(outputs: list[Output]) -> Iterator[Json]:
+def _content(reply: Reply) -> Iterator[Json]:
     """A call's `input` is still text here."""
-    for kind, fragments in groupby((it for it in outputs if it.type != "thinking"), lambda it: it.type):
-        if kind == "text":
-            if (said := "".join(it.text for it in fragments)).strip():  # the provider refuses a blank text
-                yield {"type": "text", "text": said}
-            continue
-        calls: list[Json] = []
-        for fragment in fragments:
-            if fragment.name or fragment.call_id or not calls:
-                calls.append({"type": "tool_use", "id": fragment.call_id, "name": fragment.name, "input": ""})
-            calls[-1]["input"] += fragment.text
-        yield from calls
+    for it in reply.passages():
+        if it.type == "tool_use":
+            yield {"type": "tool_use", "id": it.call_id, "name": it.name, "input": it.text}
+        elif it.type == "text" and it.text.strip():  # the provider refuses a blank text
+            yield {"type": "text", "text": it.text}
+
+
+def _was_prompt_cut(counted: int, sent_bytes: int) -> bool:
+    """A server that cuts a prompt counts only what it kept: far too little for its size, or just its own context."""
+    if counted < _SMALLEST_CONTEXT - _CONTEXT_SLACK:
+        return False
+    is_a_context = (counted + _CONTEXT_SLACK) % 1024 <= 2 * _CONTEXT_SLACK
+    return sent_bytes / counted > (_USUAL_BYTES_PER_TOKEN if is_a_context else _MOST_BYTES_PER_TOKEN)
 
 
 def _check_calls(calls: list[Json], local: Json, unique: str) -> None:
@@ -103,6 +107,7 @@ def _usage(reply: Reply) -> Json:
         "cache_read_input_tokens": usage.read or 0,
         "cache_creation_input_tokens": usage.write,
         "output_tokens": usage.output,
+        **({} if reply.cost_usd is None else {"cost": reply.cost_usd}),
     }
 
 

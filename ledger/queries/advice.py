@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from classifier.wording import dollars, duration, plural, tokens
+from classifier.wording import dollars, duration, plural, short_id, tokens
 from ledger.queries import habits, misses, policies
 from ledger.queries.calls import Calls
 from ledger.queries.context import Composition, Unused, charged, composition, costly_results, repeated_reads, unused
@@ -65,7 +65,7 @@ type NameOf = Callable[[str, str | None], str]  # words for a hash, given a sess
 
 
 def review(
-    calls: Calls, max_pings: int, limit: int | None = None, name_of: NameOf = lambda key, session: key[:8]
+    calls: Calls, max_pings: int, limit: int | None = None, name_of: NameOf = lambda key, session: short_id(key)
 ) -> Review:
     latest = charged(calls)
     replay, context = policies.replay(calls, max_pings), composition(latest)

@@ -18,7 +18,7 @@ class Routed(Struct):
     fallbacks: int  # that matched a route, and went to the provider
     fallback_rate: float
     fallback_reasons: dict[str, int]
-    avoided_usd: float | None  # at the provider, less what the route cost
+    avoided_usd: float | None  # at the provider, less what the route cost. None if either has no price
     subscription_usd: float | None  # the part of that which a subscription would have covered
     route_seconds: float
     added_seconds: float | None  # None without a call to the provider to compare with
@@ -42,15 +42,16 @@ def routed(calls: Calls) -> Routed | None:
         f"""WITH usual AS (
                 SELECT kind, median(duration_ms - coalesce(route_ms, 0)) AS provider_ms FROM requests
                 WHERE outcome = 'ok' AND NOT {_IS_ROUTED} AND kind IN {(*ROUTABLE, "main")} GROUP BY ROLLUP (kind))
-            SELECT count(*) FILTER ({_IS_ROUTED} AND outcome = 'ok') AS requests, count(fallback_reason) AS fallbacks,
+            SELECT count(*) FILTER (is_answered) AS requests, count(fallback_reason) AS fallbacks,
                    fallbacks / count(*) AS fallback_rate,
                    coalesce(histogram(fallback_reason), MAP {{}}) AS fallback_reasons,
-                   sum(avoided_usd - if({_IS_ROUTED}, cost_usd, 0)) AS avoided_usd,
+                   if(bool_and(avoided_usd - cost_usd IS NOT NULL) FILTER (is_answered) IS FALSE, NULL,
+                      sum(avoided_usd - if(is_answered, cost_usd, 0))) AS avoided_usd,
                    sum(avoided_usd) FILTER (subscription) AS subscription_usd, sum(route_ms) / 1000 AS route_seconds,
-                   sum(route_ms - if({_IS_ROUTED}, coalesce(provider_ms, (SELECT provider_ms FROM usual
-                                                                          WHERE kind IS NULL)), 0)) / 1000
-                       AS added_seconds
-            FROM calls LEFT JOIN usual USING (kind)""",
+                   sum(route_ms - if(is_answered, coalesce(provider_ms, any_kinds_ms), 0)) / 1000 AS added_seconds
+            FROM (SELECT *, {_IS_ROUTED} AND outcome = 'ok' AS is_answered,
+                         (SELECT provider_ms FROM usual WHERE kind IS NULL) AS any_kinds_ms FROM calls)
+            LEFT JOIN usual USING (kind)""",
     )
     if found.subscription_usd:
         windows = quota.windows(calls)
@@ -59,14 +60,14 @@ def routed(calls: Calls) -> Routed | None:
 
 
 def routable(calls: Calls, sizes: tuple[int, ...] = CONTEXT_SIZES) -> list[Routable]:
-    """The costliest first. Only calls to Claude are known to have used the Messages API."""
+    """The costliest first. Calls to Claude are taken to use the Messages API, except on those two clouds."""
     fits = ", ".join(f"{size}: avg((longest <= {prompt_room(size)})::INT)" for size in dict.fromkeys(sizes))
     return calls.rows(
         Routable,
         f"""SELECT kind, agent_type, count(*) AS conversations, sum(cost_usd) AS cost_usd, MAP {{{fits}}} AS fits
             FROM (SELECT kind, agent_type, sum(cost_usd) AS cost_usd, max({PROMPT}) AS longest FROM calls
                   WHERE kind IN {ROUTABLE} AND agent_type IS DISTINCT FROM '{FORK}' AND contains(model, 'claude')
-                      AND uncached_tokens IS NOT NULL
+                      AND provider NOT IN ('bedrock', 'vertex') AND uncached_tokens IS NOT NULL
                   GROUP BY kind, agent_type, coalesce(conversation_id, id))
             GROUP BY ALL ORDER BY cost_usd DESC NULLS LAST, kind, agent_type""",
     )

@@ -24,10 +24,25 @@ class Session(Totals):
     last_at: datetime | None = None
 
 
+class ProjectCost(Struct, frozen=True):
+    project: str | None
+    cost_usd: float
+
+
+def project_costs(calls: Calls) -> list[ProjectCost]:
+    """Each session counts whole, under the one project that it is listed with."""
+    return calls.rows(
+        ProjectCost,
+        """SELECT project, sum(cost_usd) AS cost_usd
+           FROM (SELECT min(project) AS project, sum(cost_usd) AS cost_usd FROM calls GROUP BY session_id)
+           GROUP BY 1 HAVING sum(cost_usd) > 0 ORDER BY 2 DESC""",
+    )
+
+
 def costliest_sessions(calls: Calls, most: int) -> list[SessionCost]:
     return calls.rows(
         SessionCost,
-        f"""SELECT session_id AS id, count(*) AS requests, sum(cost_usd) AS cost_usd, any_value(project) AS project,
+        f"""SELECT session_id AS id, count(*) AS requests, sum(cost_usd) AS cost_usd, min(project) AS project,
                    min(started_at) AS started_at
             FROM calls GROUP BY 1 ORDER BY cost_usd DESC NULLS LAST, id LIMIT {most}""",
     )
@@ -42,7 +57,7 @@ def notable_sessions(calls: Calls, most: int) -> list[Session]:
     return calls.rows(
         Session,
         f"""SELECT *, least({", ".join(ranks)}) AS rank
-            FROM (SELECT session_id AS id, any_value(project) AS project, any_value(harness) AS harness,
+            FROM (SELECT session_id AS id, min(project) AS project, any_value(harness) AS harness,
                          min(started_at) AS started_at, max(started_at) AS last_at, {SUMS}
                   FROM calls GROUP BY 1)
             QUALIFY rank <= {most} ORDER BY rank, cost_usd DESC NULLS LAST, id""",

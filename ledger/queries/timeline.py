@@ -1,7 +1,7 @@
 """A session call by call, and the cache entries that were alive as each call was sent."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, date, datetime
 from itertools import groupby
 
 from msgspec import Struct
@@ -34,9 +34,11 @@ class Step(Struct, omit_defaults=True):
     miss_cause: str | None = None
     miss_detail: str | None = None
     verdict: str = ""
+    day: date | None = None  # here, and not where a saved page is read
 
     def __post_init__(self) -> None:
         self.verdict = wording.verdict(self.miss_cause, self.cache_read_tokens, self.outcome)
+        self.day = self.started_at.replace(tzinfo=UTC).astimezone().date()
 
 
 class Alive(Struct, frozen=True):
@@ -45,7 +47,8 @@ class Alive(Struct, frozen=True):
     seconds_left: float | None
 
 
-_STEPS = f"SELECT {', '.join(Step.__struct_fields__[:-1])} FROM calls WHERE started_at IS NOT NULL"
+_COLUMNS = [name for name in Step.__struct_fields__ if name not in ("verdict", "day")]
+_STEPS = f"SELECT {', '.join(_COLUMNS)} FROM calls WHERE started_at IS NOT NULL"
 
 
 def steps(calls: Calls) -> list[Step]:

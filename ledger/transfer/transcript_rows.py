@@ -135,7 +135,9 @@ def rows_of(
     """A fork's file repeats calls and then goes its own way, so each file has segments of its own."""
     tables = analyst.tables
     threads: dict[str, _Thread] = {}
+    projects: dict[str, str | None] = {}  # where each session began, since an agent may change its folder
     for call in calls:
+        project = projects[call.session] = projects.get(call.session) or _project_of(call.folder)
         thread = threads.get(call.thread) or threads.setdefault(call.thread, _Thread())
         trace = _trace_of(call, thread.end, tables)
         abandoned = thread.end if call.after_rewind else None
@@ -145,7 +147,7 @@ def rows_of(
             analysis.step = thread.step(call, row_id(file_name, trace.id), analyst.hasher.label)
         row = new_row(analysis, call.reply)
         row.source, row.rule, row.outcome = "transcript", "transcript", "ok"
-        row.project, row.git_branch, row.tag = _project_of(call.folder), call.git_branch, tag
+        row.project, row.git_branch, row.tag = project, call.git_branch, tag
         row.lower_bound = call.is_cut_short
         row.started_agents = call.started_agents or None
         pricer.price(row)

@@ -4,19 +4,16 @@ We keep a record of what we added, and never a copy of a file, since settings ma
 """
 
 import json
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ledger.errors import UserError
 from ledger.storage.paths import data_folder, make_private, replace_file
+from scripts.always_on.json_text import with_setting, without_setting
 from scripts.launch.agent_settings import read_settings
 
 REFRESH_SECONDS = 3  # without it a status line is drawn before its turn is recorded, and never while idle
-_OPENING_BRACE = re.compile(r"(?:[\s\ufeff]|//[^\n]*|/\*.*?\*/)*+\{", re.DOTALL)
-_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
-_FLAT_OBJECT = rf'\{{(?:{_JSON_STRING}|[^{{}}"])*\}}'
-_STRING_OR_COMMENT = re.compile(rf"{_JSON_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 class Edit(NamedTuple):
@@ -47,13 +44,19 @@ class Applied(NamedTuple):
 
 
 def applied_edits() -> list[Applied]:
-    with suppress(FileNotFoundError):
+    try:
         return [Applied(Edit(*edit), *rest) for edit, *rest in json.loads(_record().read_bytes())]
-    return []
+    except FileNotFoundError:
+        return []
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{_record()} is damaged. Delete it, and take cacheprof's lines out by hand.") from error
 
 
 def is_always_on(agent: str) -> bool:
-    return any(it.edit.agent == agent for it in applied_edits())
+    """A damaged record must not stop an agent, which then goes unrecorded."""
+    with suppress(UserError, OSError):
+        return any(it.edit.agent == agent for it in applied_edits())
+    return False
 
 
 def apply(edit: Edit) -> None:
@@ -70,7 +73,9 @@ def apply(edit: Edit) -> None:
         separator = "\n" if done.lacked_newline else ""
         _write(path, f"{before}{separator}{edit.text}\n")
     else:
-        _write(path, _with_setting(before, edit, has_others=bool(read_settings(path))))
+        status_line = {"type": "command", "command": edit.text, "refreshInterval": REFRESH_SECONDS}
+        value = status_line if edit.kind == "status_line" else edit.text
+        _write(path, with_setting(before, edit.key, value, has_others=bool(read_settings(path))))
 
 
 def undo(done: Applied) -> None:
@@ -78,7 +83,10 @@ def undo(done: Applied) -> None:
     if edit.kind == "script":
         path.unlink(missing_ok=True)
     elif edit.kind != "command" and edit.is_in_place:
-        after = _without_line(_read(path), done) if edit.kind == "line" else _without_setting(_read(path), done)
+        before = _read(path)
+        after = (
+            _without_line(before, done) if edit.kind == "line" else without_setting(before, edit.key, done.was_blank)
+        )
         if not after.strip() and str(path) in done.new_paths:
             path.unlink()
         else:
@@ -87,32 +95,6 @@ def undo(done: Applied) -> None:
         with suppress(OSError):  # it is not empty, or is the file itself
             Path(folder).rmdir()
     _save([it for it in applied_edits() if it != done])
-
-
-def _with_setting(text: str, edit: Edit, has_others: bool) -> str:
-    """Written into the text, so that comments and layout stay."""
-    newline = "\r\n" if "\r\n" in text else "\n"
-    status_line = {"type": "command", "command": edit.text, "refreshInterval": REFRESH_SECONDS}
-    value = status_line if edit.kind == "status_line" else edit.text
-    entry = f"{newline}  {json.dumps(edit.key)}: {json.dumps(value)}"
-    opening = _OPENING_BRACE.match(text)
-    if opening is None:
-        return f"{text}{{{entry}{newline}}}{newline}"
-    return text[: opening.end()] + entry + ("," if has_others else "") + text[opening.end() :]
-
-
-def _without_setting(text: str, done: Applied) -> str:
-    """The agent may have rewritten the file meanwhile, and moved the setting to any place in it."""
-    value = _FLAT_OBJECT if done.edit.kind == "status_line" else _JSON_STRING
-    entry = rf'"{re.escape(done.edit.key)}"\s*:\s*{value}'
-    uncommented = _STRING_OR_COMMENT.sub(lambda it: it[0] if it[0].startswith('"') else "#" * len(it[0]), text)
-    for pattern in (rf"\s*{entry}\s*,", rf",\s*{entry}", rf"\s*{entry}"):
-        if found := re.search(pattern, uncommented):
-            follows_comment = uncommented[: found.start()].endswith("#")  # whose line end must stay
-            start = found.end() - len(found[0].lstrip()) if follows_comment else found.start()
-            text = text[:start] + text[found.end() :]
-            break
-    return re.sub(r"\{\s*\}\s*$", "", text) if done.was_blank and re.fullmatch(r"\s*\{\s*\}\s*", text) else text
 
 
 def _without_line(text: str, done: Applied) -> str:

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.wording import dollars, percent, plural, tokens
+from classifier.wording import dollars, percent, plural, short_id, tokens
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.names import Names
@@ -16,6 +16,7 @@ from scripts.output.speedscope import write_speedscope
 from scripts.output.terminal import Cell, footnotes, label, local, number, show, show_nothing, table, text
 
 _ROWS, _SESSIONS, _CHILDREN = 20, 3, (6, 3, 2)  # shown, the last at each depth of the tree
+_PATH_WIDTH = 34
 _NEEDS_NAMES = ("prompt", "agent", "file", "skill")
 _MONEY = [number("cost"), number("added", is_optional=True), number("carried", is_optional=True)]
 _LEGEND = "Added is what it cost to produce and send once; carried, on every later call. The split is an estimate."
@@ -42,8 +43,14 @@ def command(
     """Show which prompt, subagent, tool, file and server the bill went on."""
     if (by and speedscope) or (as_csv and not by):
         raise click.UsageError("--csv needs --by, and --speedscope takes the tree without it.")
-    is_whole, names = as_json or as_csv or speedscope, speedscope is None if names is None else names
+    is_whole = as_json or as_csv or speedscope
+    if names is None:
+        names = speedscope is None
     with Ledger(ledger).calls(filters) as calls:
+        if speedscope and not names:
+            from ledger.queries.anonymous import anonymous  # its tables are slow to import
+
+            calls = anonymous(calls)
         summary = totals.summary(calls)
         shares = profile.shares(calls, by) if by else []
         tree = [] if by else profile.tree(calls, None if is_whole else limit or _SESSIONS)
@@ -72,7 +79,7 @@ def command(
 def _name_shares(shares: list[Share], by: str, names: Names) -> None:
     for it in shares:
         if it.id:
-            unnamed = f"{local(it.started_at)} {it.id[:8]}" if it.started_at else f"{by} {it.id[:8]}"
+            unnamed = f"{local(it.started_at)} {short_id(it.id)}" if it.started_at else f"{by} {short_id(it.id)}"
             it.name = ": ".join(filter(None, (it.agent_type, names.get(it.id) or unnamed)))
 
 
@@ -81,10 +88,10 @@ def _name_nodes(nodes: list[Node], names: Names) -> None:
         if it.id:
             words, when = names.get(it.id), local(it.started_at)
             if it.level == "session":
-                it.name = " ".join(filter(None, (it.id[:8], when, it.note, words)))
+                it.name = " ".join(filter(None, (short_id(it.id), when, it.note, words)))
             else:
                 it.name = ": ".join(
-                    filter(None, (it.note, f'"{words}"' if words else f"{it.level} {when} {it.id[:8]}"))
+                    filter(None, (it.note, f'"{words}"' if words else f"{it.level} {when} {short_id(it.id)}"))
                 )
         _name_nodes(it.children, names)
 
@@ -120,4 +127,4 @@ def share_table(shares: list[Share], by: str, bill: float) -> RenderableType:
 
 def _short_path(path: str) -> str:
     """A table cuts a long label at its end, which in a path says most."""
-    return path if len(path) <= 34 else f"…{path[-33:]}"
+    return path if len(path) <= _PATH_WIDTH else f"…{path[1 - _PATH_WIDTH :]}"

@@ -4,7 +4,7 @@ from typing import get_args
 import click
 
 from classifier.vocabulary import Kind
-from classifier.wording import VERDICT_STYLES, dollars, tokens, verdict
+from classifier.wording import VERDICT_STYLES, dollars, short_id, tokens, verdict
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries import totals
@@ -51,7 +51,7 @@ def _cells(turn: totals.Turn) -> list[Cell]:
     fault = turn.outcome if turn.outcome != "ok" else None
     note = turn.miss_cause or fault or ("unread" if turn.unread else "")
     return [
-        text(turn.id[:8], "dim"),
+        text(short_id(turn.id), "dim"),
         local(turn.started_at, "%H:%M"),
         turn.kind,
         *map(tokens, (turn.prompt_tokens, turn.cache_read_tokens, turn.cache_write_tokens)),

@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args, get_type_hints
 
+import msgspec
+from msgspec.structs import replace
+
 from classifier.wording import plural
 from ledger.names import Names
 from ledger.queries import sessions, timeline, totals
@@ -21,7 +24,7 @@ from scripts.explorer.views import VIEWS, Context, Data
 _MOST_CALLS = 20_000
 _ROWS_BEHIND_A_TOTAL = 100
 _OTHER_REQUESTS = 300  # that are not misses, and open all the same
-_MOST_GROUPS = 10  # of each grouping, and days, whose sessions are listed
+_MOST_GROUPS = 31  # of each grouping, whose sessions are listed
 _CHOICES = {name: get_args(get_type_hints(Question)[name]) for name in ("by", "part")}
 
 type Answer = tuple[str, dict[str, str], Data]  # a view, what it was asked, and its data
@@ -36,6 +39,11 @@ def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
     lists = list(_lists(calls, ledger))
     session_answers = views.sessions_in_full(opened, _MOST_CALLS)
     request_answers = views.requests_in_full(calls, _requests_to_open(calls, opened, lists), ledger=None)
+    answers = [
+        *lists,
+        *(("session", {"session": key or ""}, data) for key, data in session_answers),
+        *(("request", {"request": key}, data) for key, data in request_answers.items()),
+    ]
     saved = {
         "made_at": datetime.now(UTC),
         "filters": {
@@ -44,21 +52,21 @@ def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
             if value is not None
         },
         "left_out": list(_left_out(calls, len(session_answers), len(request_answers), with_names)),
-        "names": Names(ledger, (key for key, _ in session_answers if with_names)).words,
-        "answers": [
-            *lists,
-            *(("session", {"session": key or ""}, data) for key, data in session_answers),
-            *(("request", {"request": key}, data) for key, data in request_answers.items()),
-        ],
+        "names": _names_in(answers, Names(ledger, (key for key, _ in session_answers))) if with_names else {},
+        "answers": answers,
     }
     replace_file(path, document(saved))
 
 
+def _names_in(answers: list[Answer], names: Names) -> dict[str, str]:
+    """A transcript also names prompts and files from outside the period."""
+    strings = set(msgspec.json.encode(answers).decode().split('"'))
+    return {key: words for key, words in names.words.items() if key in strings}
+
+
 def _lists(calls: Calls, ledger: Path) -> Iterator[Answer]:
-    def answer(view: str, **asked: str) -> Answer:
-        question = Question.parse(
-            asked | ({"limit": str(_ROWS_BEHIND_A_TOTAL)} if asked and view == "sessions" else {})
-        )
+    def answer(view: str, limit: int = DEFAULT_LIMIT, /, **asked: str) -> Answer:
+        question = replace(Question.parse(asked), limit=limit)
         return view, asked, VIEWS[view](Context(calls, question, ledger))
 
     yield from map(answer, ("overview", "sessions", "flame", "misses", "advice"))
@@ -66,7 +74,7 @@ def _lists(calls: Calls, ledger: Path) -> Iterator[Answer]:
         yield answer("breakdown", by=by)
     for by in (*_CHOICES["by"], "day"):
         for group in totals.summary(calls, by, _MOST_GROUPS).groups:
-            yield answer("sessions", **{by: group.key or ""})
+            yield answer("sessions", _ROWS_BEHIND_A_TOTAL, **{by: group.key or ""})
     for part in _CHOICES["part"]:
         yield answer("shares", part=part)
     for cause in tally(calls):
@@ -94,5 +102,7 @@ def _left_out(calls: Calls, sessions_opened: int, requests_opened: int, with_nam
         yield f"the calls of all but {sessions_opened:,} of {plural(extent.sessions, 'session')}"
     if requests_opened < extent.requests:
         yield f"the blocks of all but {requests_opened:,} of {plural(extent.requests, 'call')}, misses first"
+    if any(totals.summary(calls, by, 1).group_count > _MOST_GROUPS for by in ("day", "project")):
+        yield f"the lists of sessions behind all but the last {_MOST_GROUPS} days and {_MOST_GROUPS} costliest projects"
     if not with_names:
-        yield "all text, the names of projects, branches, tags and files, and whole session ids"
+        yield "all text, whole session ids, and the names of projects, branches, tags, files and your own subagents"

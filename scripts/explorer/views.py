@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
@@ -16,10 +17,10 @@ from ledger.queries.policies import POLICY_LABELS
 from ledger.queries.profile import NO_SESSION, Node
 from ledger.queries.request import Explanation, explain_all
 from scripts.explorer.question import Question
+from scripts.explorer.shapes import ListedSession, ShownRequest
 
 MOST_CALLS = 20_000  # that one view lists, charges to pieces of context or advises on, which keeps it quick
-_FLAME_SESSIONS = 300
-_TOTALS = "requests unpriced_requests hit_rate wasted_usd cost_usd"
+_FLAME_SESSIONS, _FLAME_CALLS = 300, 5000
 
 type Data = dict[str, object]
 
@@ -50,25 +51,24 @@ def breakdown(it: Context) -> Data:
 
 
 def session_list(it: Context) -> Data:
-    limit, columns = it.question.limit, "id project harness started_at last_at"
-    listed = [_fields(found, f"{columns} {_TOTALS}") for found in sessions.notable_sessions(it.calls, limit)]
+    limit = it.question.limit
+    listed = [_only(ListedSession, found) for found in sessions.notable_sessions(it.calls, limit)]
     return {"extent": totals.extent(it.calls), "sessions": listed, "limit": limit}
 
 
-def _fields(value: Struct, names: str) -> Data:
-    return {name: getattr(value, name) for name in names.split()}
+def _only[T](shape: type[T], value: Struct) -> T:
+    return msgspec.convert(value, shape, from_attributes=True)
 
 
 def flame(it: Context) -> Data:
     """Every project and its costliest sessions. Only the first of those are opened up."""
     costliest = sessions.costliest_sessions(it.calls, _FLAME_SESSIONS)
-    opened = {
-        node.id: node for node in profile.tree(it.calls.among("session_id", ids_within(costliest, MOST_CALLS // 4)))
-    }
+    opened = {node.id: node for node in profile.tree(it.calls.among("session_id", ids_within(costliest, _FLAME_CALLS)))}
     projects = {
-        group.key: Node(level="project", name=group.key or "[no project]", id=group.key, cost_usd=group.cost_usd)
-        for group in totals.summary(it.calls, "project").groups
-        if group.cost_usd
+        found.project: Node(
+            level="project", name=found.project or "[no project]", id=found.project, cost_usd=found.cost_usd
+        )
+        for found in sessions.project_costs(it.calls)
     }
     for session in costliest:
         key = session.id or NO_SESSION
@@ -118,6 +118,7 @@ def review(it: Context) -> Data:
     return {
         "requests": found.totals.requests,
         "all_requests": it.calls.count(),
+        "has_usage": found.totals.has_usage,
         "advice": found.advice,
         "hashes": hashes,
         "replay": found.replay,
@@ -169,13 +170,8 @@ def requests_in_full(everything: Calls, ids: list[str], ledger: Path | None) -> 
 
 def _explained(found: Explanation) -> Data:
     row = found.request
-    shown = (
-        "session_id started_at kind agent_type model requested_model status outcome uncached_tokens cache_read_tokens "
-        "cache_write_tokens output_tokens cost_usd duration_ms idle_seconds miss_cause miss_detail miss_also "
-        "lost_tokens wasted_usd prefix_change provider_miss_reason rewrites parent_request_id source id"
-    )
     return asdict(found) | {
-        "request": _fields(row, shown),
+        "request": _only(ShownRequest, row),
         "verdict": verdict(row.miss_cause, row.cache_read_tokens, row.outcome),
         "failure": failure_sentence(row.outcome, row.status),
         "blocks": [

@@ -68,8 +68,12 @@ class AgentSettings:
 def read_settings(path: Path) -> Any:
     """None for a file that we cannot read. The agent will have its own say about that."""
     try:
+        if path.suffix == ".plist":
+            import plistlib
+
+            return plistlib.loads(path.read_bytes())
         return _parse(path.read_text("utf-8-sig"), path.suffix or path.name) if path.is_file() else None
-    except (OSError, ValueError):
+    except Exception:  # each parser has errors of its own
         return None
 
 

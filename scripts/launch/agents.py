@@ -36,6 +36,7 @@ class Agent(NamedTuple):
     settings: tuple[SettingsFile, ...] = ()  # a later file overrides an earlier one
     user_settings: str | None = None
     settings_beat_environment: bool = False
+    ca_variable: str | None = None  # one that its settings can take over, and that nothing of ours outranks
     settings_flag: str | None = None  # names one more settings file, which beats all of the user's
     trusted_folders: tuple[str, Keys] | None = None  # the file, and the way to a folder's flag in it
     trusts_with: tuple[str, ...] = ()  # the arguments with which it trusts any folder
@@ -137,6 +138,7 @@ _ROWS = (
             SettingsFile("{home}/.env", _DOTENV),
             SettingsFile("{project}/.env", _DOTENV),
         ),
+        ca_variable="SSL_CERT_FILE",
         settings_beat_environment=True,
     ),
     Agent(

@@ -48,11 +48,15 @@ class Launch:
         self._own = environment.users_own(os.environ)
         self._settings = AgentSettings(agent, command, self._own)
         for name, path in self._settings.untrusted.items():
-            if name in NETWORK_VARIABLES:
+            if name in NETWORK_VARIABLES and name.upper() != "NO_PROXY":  # which names nobody new
                 raise CannotRecord(f"{path} sets {name}, and this folder is not known to be trusted.")
+        if agent and agent.ca_variable in self._settings.variables:
+            raise CannotRecord(f"{agent.command}'s own settings set {agent.ca_variable}, so it would not trust our CA.")
         self._routes = self._users_routes()
         local = environment.ollama_urls(self._variables) if agent is None or agent.finds_ollama else []
         self._gateways = environment.gateways(self._variables, [*self._settings.base_urls, *local])
+        if self._routes.http_proxy and any(gateway.scheme == "http" for gateway in self._gateways):
+            Upstream.parse(self._routes.http_proxy)
         self._trust = Trust(self._own, self._settings.variables)
         urls = [gateway.url for gateway in self._gateways]
         self.proxy = ProxyClient(ProxySettings(recording, self._routes, urls, self._trust.for_proxy()), self._own)

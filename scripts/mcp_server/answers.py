@@ -91,13 +91,15 @@ def answer(tool: str, words: list[str], with_names: bool) -> None:
     }
     command, options = commands[tool]
     with command.make_context(tool, [*options, *words]) as context:
+        with Ledger(context.params["ledger"]).calls():
+            pass  # this may write to the ledger, which the alarm must not interrupt
+        signal.alarm(ANSWER_SECONDS)  # which ends this process, also if the server has gone
         command.invoke(context)
     if tool == "profile" and not with_names and by not in ("tool", "server", "part"):
         print(_UNNAMED)
 
 
 def main() -> None:
-    signal.alarm(ANSWER_SECONDS)  # which ends this process, also if the server has gone
     try:
         answer(**json.load(sys.stdin))
     except click.UsageError as error:

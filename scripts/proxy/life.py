@@ -104,7 +104,8 @@ class Life:
         self._inherited.tell_parent(REPLACED)
         self.is_replaced = True
         self._stop_accepting()
-        ctx.options.update(cacheprof_keepwarm=False)  # it would not see a conversation go on elsewhere
+        # It would not see a conversation go on elsewhere.
+        ctx.master.addons.get("cacheprof_keepwarm").has_left = lambda flow, session: True
 
     async def _start_successor(self) -> bool:
         with suppress(OSError):

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import psutil
 
+from ledger.errors import UserError
 from ledger.storage.paths import locked
 from scripts.proxy.gate import Gate
 from scripts.proxy.peers import Peer, may_use, own_processes
@@ -31,7 +32,12 @@ _RETRY_SECONDS = 10
 class _NoInspector:
     """While no server can start, as when cacheprof has been uninstalled, every call passes unrecorded."""
 
+    def __init__(self, is_simulated: bool) -> None:
+        self._is_simulated = is_simulated
+
     async def wants(self, head: Head, via: Upstream | None, peer: Peer) -> bool:
+        if self._is_simulated:
+            raise UserError("the simulator cannot start, and no call may reach a provider")
         return False
 
     async def inspect(self, incoming: Incoming, client: Link, via: Upstream | None, peer: Peer) -> None:
@@ -47,7 +53,7 @@ class Supervisor:
     def __init__(self, inherited: Inheritance) -> None:
         self._inherited = inherited
         self._port = inherited.listener.getsockname()[1]
-        self._gate = Gate(inherited.settings, _NoInspector(), _turn_launcher_away)
+        self._gate = Gate(inherited.settings, _NoInspector(inherited.settings.recording.simulate), _turn_launcher_away)
         self._standing_in: asyncio.Server | None = None
         self._server: subprocess.Popen[bytes] | None = None
         self._server_is_busy = False

@@ -27,7 +27,10 @@ class ProxyLine:
         self._provider = provider_url
 
     def send(self, path: str, headers: Headers, body: Json) -> bytes:
-        self._connection.request("POST", self._provider + path, json.dumps(body), headers)
+        standing_in = {
+            "host": "api.anthropic.com"
+        }  # so that it has that seller's prices. The URL decides where it goes
+        self._connection.request("POST", self._provider + path, json.dumps(body), standing_in | headers)
         return self._connection.getresponse().read()
 
     def wait(self, seconds: float) -> None:

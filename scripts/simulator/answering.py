@@ -22,10 +22,10 @@ class Answering:
         ctx.options.update(connection_strategy="lazy", upstream_cert=False)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
+        flow.metadata[flows.SIMULATED] = True
         flow.request.stream = False  # a streamed one would be on its way before we could answer
 
     def request(self, flow: http.HTTPFlow) -> None:
-        flow.metadata[flows.SIMULATED] = True
         flow.response = http.Response.make(500)  # should anything below fail
         answer = self._answer(flow.request, flows.path_of(flow))
         flow.response = http.Response.make(answer.status, b"".join(answer.chunks), dict(answer.headers))

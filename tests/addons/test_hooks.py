@@ -223,3 +223,10 @@ def test_a_row_keeps_what_the_agent_sent_beside_what_left(lab, tmp_path):
     pass_through(lab.ledger, main, subagent, ttl="1h", config=str(tmp_path / "config.yaml"))
     [row] = lab.recorder.record(flows.exchange_of(subagent))
     assert (row.kind, row.rewrites, row.breakpoints_1h) == ("subagent", "drop_tools,ttl=1h", 0)
+
+
+def test_a_replay_is_a_call_of_its_own():
+    flow = tflow.tflow(resp=True)
+    first = flows.exchange_of(flow)
+    flow.is_replay, flow.request.timestamp_start = "request", flow.request.timestamp_start + 5
+    assert (first.turn, flows.exchange_of(flow).turn > 0) == (0, True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ledger.ledger import Ledger
 from ledger.queries import calls
 from ledger.queries.profile import GROUPINGS
 from scripts.simulator.agent import prose, text, tool
@@ -213,3 +214,20 @@ def test_an_export_is_not_attributed_in_any_grouping(lab, tmp_path):
     team.cli("import", tmp_path / "out")
     for by in ("tool", "server", "file", "skill"):
         assert list(cost_by(team, by)) == ["[not attributed]"]
+
+
+def test_what_is_made_to_be_shared_has_no_name_that_the_user_chose(lab, tmp_path):
+    lab.restart(project="canary-project")
+    parent = lab.warm_agent(session="canary-session")
+    auditor = parent.subagent("canary-agent")
+    auditor.ask("Audit.")
+    lab.recorder.save()
+    with Ledger(lab.ledger).writing() as db:  # as a custom subagent and a transcript of Pi have them
+        db.execute("UPDATE requests SET agent_type = 'canary-auditor' WHERE kind = 'subagent'")
+        for table in ("requests", "pieces"):
+            db.execute(f"UPDATE {table} SET user_prompt_id = user_prompt_id || '/canary-session'")
+    for command in ("report --html", "profile --speedscope"):
+        lab.cli(*command.split(), tmp_path / "shared")
+        assert "canary-" not in (tmp_path / "shared").read_text()
+        lab.cli(*command.split(), tmp_path / "named", "--names")
+        assert "canary-auditor" in (tmp_path / "named").read_text()

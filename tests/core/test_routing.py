@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+from contextlib import nullcontext
 
 import pytest
 
@@ -11,12 +12,12 @@ from classifier.framing import events
 from classifier.routing.normalise import as_chat, normalised, wanted_schema
 from classifier.routing.replies import accepted, as_stream
 from classifier.routing.routes import Fallback, Route, route_for
-from classifier.values import Identity
+from classifier.values import Identity, Rewrite, Routing
 from ledger.config import load_config
 from ledger.errors import UserError
 from scripts.simulator.agent import text
 from tests.support.local_server import faults_in, write_routes
-from tests.support.wire import MARK
+from tests.support.wire import MARK, MESSAGES, ask, message, usage
 
 ROUTE = Route(when={"kind": "subagent"}, url="http://127.0.0.1:1", model="small", context_tokens=8000)
 TITLE = {"type": "object", "required": ["title"]}
@@ -135,7 +136,7 @@ def test_the_agent_gets_a_reply_that_the_provider_will_accept_as_history():
     assert (message["id"], message["model"], message["stop_reason"]) == ("routed_u", "small", "tool_use")
     streamed = anthropic.read_reply(events(as_stream(message)))
     assert (streamed.complete, streamed.usage.read, streamed.usage.output) == (True, 90, 7)
-    assert streamed.tool_calls() == [("Read", '{"path":"x"}')] * 4
+    assert [(it.name, it.text) for it in streamed.passages()] == [("Read", '{"path":"x"}')] * 4
     assert judged(text('```json\n{"title": "A"}\n```'), schema=TITLE)["content"] == [text('{"title": "A"}')]
 
 
@@ -145,6 +146,7 @@ def test_the_agent_gets_a_reply_that_the_provider_will_accept_as_history():
         ([text("Half")], {"stop_reason": "max_tokens"}, "cut"),
         ([], {"error": {"message": "No."}}, "error"),
         ([text(" ")], {}, "unusable"),
+        ([text("I cannot.")], {"stop_reason": "refusal"}, "unusable"),
         ([text("<tool_call>")], {"stop_reason": "tool_use"}, "unusable"),
         ([use("Never", path="x")], {}, "unusable"),
         ([use(wrong="x")], {}, "unusable"),
@@ -184,3 +186,28 @@ def test_the_first_route_that_matches_wins_however_its_url_is_typed(tmp_path, ur
     calls = [("claude-code", "subagent", "Explore"), ("pi", "subagent", "Explore"), ("claude-code", "subagent", "fork")]
     found = [route_for(Identity(harness, kind, "", agent_type), routes) for harness, kind, agent_type in calls]
     assert found == [routes[0], routes[1], None]
+
+
+@pytest.mark.parametrize(
+    ("counted", "is_cut"), [(4096, True), (2050, True), (2500, True), (5000, False), (9000, False)]
+)
+def test_a_prompt_that_the_server_cut_in_silence_is_noticed(counted, is_cut):
+    local = normalised(request(said("user", text("word " * 8000))), ROUTE.model_copy(update={"context_tokens": 60_000}))
+    reply = anthropic.read_reply([{"content": [text("Done.")], "usage": {"input_tokens": counted}}])
+    with pytest.raises(Fallback, match=f"only {counted:,} tokens") if is_cut else nullcontext():
+        assert accepted(reply, local, None, "u")["content"] == [text("Done.")]
+
+
+def test_a_harness_that_could_never_match_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"'claude' is not one of .*claude-code"):
+        load_config(write_routes(tmp_path / "config.yaml", "localhost:1", {"kind": "title", "harness": "claude"}))
+
+
+@pytest.mark.parametrize(
+    ("host", "model", "cost", "is_avoided_known"),
+    [("127.0.0.1", "small", 0, True), ("127.0.0.1", "claude-haiku-4-5", 1, True), ("llm.example", "odd", None, False)],
+)
+def test_a_route_that_charges_is_not_taken_for_free(lab, host, model, cost, is_avoided_known):
+    routed = Rewrite(("route",), routing=Routing(host, model, 1))
+    row = lab.record(MESSAGES, ask(), message(usage(uncached=1_000_000, output=0)), rewrite=routed)
+    assert (row.cost_usd, lab.json("report")["routing"]["avoided_usd"] is not None) == (cost, is_avoided_known)

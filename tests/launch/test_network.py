@@ -2,15 +2,21 @@
 
 import base64
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
+from ledger.storage.paths import data_folder, make_private
+from scripts.always_on.edits import is_always_on
 from scripts.launch.agent_settings import AgentSettings
 from scripts.launch.agents import AGENTS, agent_in
 from scripts.launch.environment import gateways, hides, ollama_urls
+from scripts.launch.launch import CannotRecord, Launch
 from scripts.launch.trust import Trust
 from scripts.proxy.routes import Routes, Upstream
+from scripts.proxy.settings import Recording
+from tests.support.lab import cli
 
 URL = "https://gateway.test/v1"
 
@@ -114,3 +120,17 @@ def test_a_ca_that_a_folder_or_pip_names_stays_trusted(tmp_path, named_by):
 @pytest.mark.parametrize("named", ["0.0.0.0", "127.0.0.1:11434", "http://127.0.0.1:11434"])
 def test_ollama_is_a_gateway_however_its_host_is_spelled(named):
     assert "http://127.0.0.1:11434" in [it.url for it in gateways({}, ollama_urls({"OLLAMA_HOST": named}))]
+
+
+@pytest.mark.parametrize(("line", "is_recorded"), [("SSL_CERT_FILE=/ca.pem", False), ("NO_PROXY=.internal", True)])
+def test_aider_runs_unrecorded_only_if_its_dotenv_would_drop_our_ca(tmp_path, monkeypatch, line, is_recorded):
+    monkeypatch.chdir(tmp_path)
+    ((tmp_path if is_recorded else Path.home()) / ".env").write_text(line)
+    with nullcontext() if is_recorded else pytest.raises(CannotRecord, match="would not trust our CA"):
+        assert Launch(Recording("ledger"), AGENTS["aider"], ["aider"]).notes == []
+
+
+def test_a_damaged_record_of_edits_stops_no_agent_and_is_named():
+    make_private(data_folder()).joinpath("always-on.json").touch()
+    assert not is_always_on("claude")
+    assert "always-on.json is damaged" in cli("off", status=2).output

@@ -4,6 +4,7 @@ import json
 import select
 import socket
 import ssl
+import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from scripts.simulator.provider import Response
 from scripts.simulator.server import serving
 from scripts.simulator.turn import Answer
 from tests.support.lab import cli, query, squeezed
-from tests.support.live import eventually, free_port, mitm
+from tests.support.live import BIN, eventually, free_port, mitm
 from tests.support.local_server import LocalServer, Watched, write_routes
 from tests.support.wire import MARK, MESSAGES, ask
 
@@ -186,5 +187,17 @@ def test_doctor_finds_a_server_that_drops_tools_or_cuts_prompts(tmp_path):
     assert (found["calls_tools"], found["context_tokens"], len(found["problems"])) == (False, 4096, 2)
     found = routes_on(LocalServer(lambda body: Answer(tool="get_weather", arguments={"city": "Oslo"}), generous), 0)
     assert (found["calls_tools"], found["context_tokens"]) == (True, 60_000)
+    assert "answered 500" in routes_on(LocalServer(edit=FAILURES["error"]), status=1)["problems"][0]
     config = write_routes(tmp_path / "config.yaml", f"127.0.0.1:{free_port()}")
     assert "cannot be reached" in squeezed(cli("doctor", "--config", config, status=1).output)
+
+
+def test_a_simulated_run_calls_no_route(ledger, tmp_path):
+    local = LocalServer()
+    with serving(local) as server:
+        config = write_routes(tmp_path / "config.yaml", server.url)
+        curl = ["curl", "-sf", "https://api.anthropic.com/v1/messages", "-d", json.dumps(turn(0))]
+        curl += [f"-H{name}: {value}" for name, value in headers("a").items()]
+        run = [BIN / "cacheprof", "run", "--simulate", "--ledger", ledger, "--config", config, "--"]
+        subprocess.run([*run, *curl], check=True, capture_output=True)
+    assert (local.received, query(ledger, ROWS)) == ([], [("anthropic", None, "cold_start")])

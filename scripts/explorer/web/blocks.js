@@ -58,6 +58,7 @@ export function diffs(found) {
   const more = `And ${plural(found.diffs_left_out, "more change")}, which \`cacheprof why --all\` shows.`;
   return [
     found.diffs.map((diff) => h("pre.diff", h("b", diff.title), diff.lines.map(line))),
+    found.diffs_without_text > 0 && note(prose("`cacheprof run --payloads 20` keeps the text, for a diff in `ui`.")),
     found.diffs_left_out > 0 && note(prose(more)),
   ];
 }

@@ -30,6 +30,5 @@ function clock(options) {
 export const when = clock({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
 export const fullTime = clock({ dateStyle: "medium", timeStyle: "medium" });
 export const timeOfDay = clock({ timeStyle: "medium" });
-export const localDay = (text) => instant(text).toLocaleDateString("sv"); // Swedish dates are ISO's
 
 export const shortId = (id) => (id ? id.replace(/^([\w-]{8})[\w-]{8,}$/, "$1") : "[no session]");

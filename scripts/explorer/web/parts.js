@@ -73,6 +73,7 @@ export function finding({ amount, title, evidence, fix, requestId }) {
 }
 
 export function adviceList(found, most) {
+  if (!found.has_usage) return note("No usage was reported, so the cache cannot be judged.");
   const advice = found.advice.slice(0, most);
   const items = advice.map((it) =>
     finding({

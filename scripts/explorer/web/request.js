@@ -9,6 +9,7 @@ import { toRequest } from "#route.js";
 import { column, table } from "#table.js";
 
 const PIECES_SHOWN = 12;
+const AGREEMENT = { true: ", which agrees", false: ", which disagrees" };
 
 export function requestPanel(found, { previous, next } = {}) {
   const it = found.request;
@@ -52,7 +53,9 @@ function judgement({ request: it, verdict: result, fix, failure }) {
     failure && h("p", failure),
     detail && h("p", detail),
     it.miss_also && h("p", `Also true: ${it.miss_also}`),
-    it.source !== "transcript" && it.provider_miss_reason && h("p", `The provider says ${it.provider_miss_reason}.`),
+    it.source !== "transcript" &&
+      it.provider_miss_reason &&
+      h("p", `The provider says ${it.provider_miss_reason}${AGREEMENT[it.provider_agrees] ?? ""}.`),
     fix && h("p.fix", h("b", "Fix: "), prose(fix)),
   ];
 }
@@ -84,7 +87,9 @@ function facts(it, previous) {
     took: it.duration_ms >= 100 && duration(it.duration_ms / 1000),
     "compared with": requestLink(previous),
     "started by": requestLink(it.parent_request_id),
+    "asked for": it.requested_model !== it.model && it.requested_model,
     levers: it.rewrites,
+    "fell back": it.fallback_reason,
   };
   return h(
     "dl",

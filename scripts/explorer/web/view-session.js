@@ -2,7 +2,7 @@ import { timelineChart } from "#charts.js";
 import { LeftOut, load, unlessLeftOut } from "#data.js";
 import { card, h, link, note, prose } from "#dom.js";
 import { descend, flameGraph, flameLegend, keyAt } from "#flame.js";
-import { count, dollars, localDay, plural, timeOfDay, tokens, when } from "#format.js";
+import { count, dollars, plural, timeOfDay, tokens, when } from "#format.js";
 import { named } from "#names.js";
 import { headline, verdict } from "#parts.js";
 import { requestPanel } from "#request.js";
@@ -15,7 +15,7 @@ const NARROWED_BY = {
   agent: (step) => step.agent_id,
   kind: (step) => step.kind,
   model: (step) => step.model,
-  day: (step) => localDay(step.started_at),
+  day: (step) => step.day,
   verdict: (step) => step.verdict,
 };
 const COLUMNS = [
