@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from addons.routing.router import Router
 
 TTL_CHOICES = ("off", "1h", "5m", "auto")
+_QUICK_BYTES = 2**20  # such a body is rewritten in a millisecond or two, to which a thread would only add
 PLAN_SECONDS = 600  # how old the plan of `auto` may be
 
 
@@ -67,7 +68,15 @@ class Levers:
         if time.monotonic() - self._planned_at > PLAN_SECONDS:
             self._planned_at = time.monotonic()
             asyncio.get_running_loop().run_in_executor(None, self.refresh_plan)  # no request waits for it
-        routed = await asyncio.to_thread(self.apply, flow)  # so that other streams keep flowing
+        may_read_disk = self._has_shaped or ctx.options.cacheprof_ttl == "auto"
+        if (
+            may_read_disk
+            or "content-encoding" in flow.request.headers
+            or len(flow.request.raw_content or b"") > _QUICK_BYTES
+        ):
+            routed = await asyncio.to_thread(self.apply, flow)  # so that other streams keep flowing
+        else:
+            routed = self.apply(flow)
         if routed and self._router:
             with self._options.faults.survive("route a call"):
                 await self._router.relay(flow, *routed)
@@ -80,7 +89,8 @@ class Levers:
                 if rewritten := rewrite(outgoing, steps_for(self._shape(outgoing), self._ttl(outgoing, host))):
                     flow.request.content, record = rewritten
                     flows.note_rewrite(flow, record)
-                route = route_for(outgoing.identity, self._options.config.routes)
+                routes = self._options.config.routes
+                route = route_for(outgoing.identity, routes) if routes else None
                 if route and not outgoing.path.endswith("/messages"):
                     self._skip("it is not in the Messages API", "route")
                 elif route and flows.SIMULATED not in flow.metadata:

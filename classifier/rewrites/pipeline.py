@@ -1,7 +1,7 @@
 """Reads a request once, runs the levers on it in order, and writes it once."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from classifier import headers
@@ -15,7 +15,7 @@ from classifier.rewrites.shaping import Shaping, with_trimmed_results, without_t
 from classifier.rewrites.trimming import cut, strip_noise
 from classifier.rewrites.ttl import with_ttl
 from classifier.tables import Tables
-from classifier.values import Headers, Json, Request, Rewrite, Unreadable
+from classifier.values import Headers, Identity, Json, Request, Rewrite, Unreadable
 
 
 class Outgoing:
@@ -27,8 +27,12 @@ class Outgoing:
         self.endpoint, self.path = endpoint, target.partition("?")[0]
         self.body = decompress(body, sent.get("content-encoding", ""))
         self.request = endpoint.dialect.read_request(obj(parse(self.body)))
-        self.identity = identify(Signals(self.path, sent, self.request), tables)
         self.model = endpoint.model or model_name(self.request.model)
+        self._sent, self._tables = sent, tables
+
+    @cached_property
+    def identity(self) -> Identity:
+        return identify(Signals(self.path, self._sent, self.request), self._tables)
 
 
 class Step(NamedTuple):
@@ -63,10 +67,11 @@ def rewrite(outgoing: Outgoing, steps: Iterable[Step]) -> tuple[bytes, Rewrite] 
     if not applied:
         return None
     encoded = encode_edits(outgoing.body, outgoing.request.body, body)
+    is_shortened = any(step.shortens for step in applied)
     return encoded, Rewrite(
         levers=tuple(step.lever for step in applied),
         original_markers=tuple(outgoing.request.markers),
-        removed_bytes=max(0, len(outgoing.body) - len(encoded)) if any(it.shortens for it in applied) else 0,
-        identity=outgoing.identity,
+        removed_bytes=max(0, len(outgoing.body) - len(encoded)) if is_shortened else 0,
+        identity=outgoing.identity if is_shortened else None,
         requested_model=outgoing.model,
     )

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from scripts.bench import commands, growth, imports, lasting, overhead, strain
+from scripts.bench import commands, explorer, growth, imports, lasting, overhead, strain, transfer
 
 PARTS = {
     "overhead": overhead.usual,
@@ -12,6 +12,8 @@ PARTS = {
     "strain": strain.measure,
     "growth": growth.measure,
     "commands": commands.measure,
+    "explorer": explorer.measure,
+    "transfer": transfer.measure,
     "imports": imports.measure,
 }
 

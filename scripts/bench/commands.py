@@ -6,7 +6,7 @@ from pathlib import Path
 from ledger.ledger import Ledger
 from scripts.bench import rig
 
-_MILLION = 1_000_000
+MILLION = 1_000_000
 _COMMANDS = (
     "report",
     "report --by session",
@@ -28,15 +28,23 @@ _COMMANDS = (
 
 
 def measure(folder: Path, peers: Path) -> None:
-    environment = os.environ | {"HOME": str(folder), "XDG_DATA_HOME": str(folder)}
-    small, large = folder / "small.duckdb", folder / "large.duckdb"
-    for ledger in (small, large):
-        rig.seconds_to_run(rig.BIN / "cacheprof", "demo", "--ledger", ledger, repeats=1, environment=environment)
-    multiply(large, _MILLION)
+    small, large = small_and_large(folder)
     print(f"  {'':<24} {'demo':>7} {'1,000,000':>10}")
     for command in _COMMANDS:
         times = [_time(command, ledger, folder) for ledger in (small, large)]
         print(f"  {command.partition(' {')[0]:<24} {times[0]:6.2f}s {times[1]:9.2f}s", flush=True)
+
+
+def small_and_large(folder: Path) -> tuple[Path, Path]:
+    return demo_ledger(folder / "small.duckdb"), demo_ledger(folder / "large.duckdb", MILLION)
+
+
+def demo_ledger(ledger: Path, rows: int | None = None) -> Path:
+    environment = os.environ | {"HOME": str(ledger.parent), "XDG_DATA_HOME": str(ledger.parent)}
+    rig.seconds_to_run(rig.BIN / "cacheprof", "demo", "--ledger", ledger, repeats=1, environment=environment)
+    if rows:
+        multiply(ledger, rows)
+    return ledger
 
 
 def multiply(ledger: Path, rows: int) -> None:
