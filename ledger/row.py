@@ -125,6 +125,10 @@ class Row(Struct, kw_only=True, omit_defaults=True):
         return (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
 
     @property
+    def is_routed(self) -> bool:
+        return self.route_ms is not None and self.fallback_reason is None
+
+    @property
     def is_large_miss(self) -> bool:
         """Worth a warning while the user works."""
         return self.miss_cause not in (None, *EXPECTED) and is_large_loss(self.lost_tokens or 0, self.prompt_tokens)

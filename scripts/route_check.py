@@ -12,7 +12,8 @@ from classifier.json_values import count, obj
 from classifier.routing.limits import prompt_room
 from classifier.routing.normalise import normalised
 from classifier.routing.routes import Fallback, Route
-from classifier.values import Json, Unreadable
+from classifier.values import Identity, Json, Unreadable
+from ledger.queries.routing import Seen
 
 _WEATHER_TOOL = {
     "name": "get_weather",
@@ -28,10 +29,20 @@ class RouteHealth(Struct):
     calls_tools: bool | None = None
     context_tokens: int | None = None  # the least that it was found to hold
     problems: list[str] = []
+    matched_calls: int | None = None  # of those in the ledger
+    agent_types_seen: list[str] = []
 
 
-def routes_health(routes: Iterable[Route]) -> list[RouteHealth]:
-    return [asyncio.run(_health(route)) for route in routes]
+def routes_health(routes: Iterable[Route], seen: list[Seen]) -> list[RouteHealth]:
+    found = []
+    for route in routes:
+        health = asyncio.run(_health(route))
+        if seen:
+            matched = (it for it in seen if route.when.holds(Identity(it.harness, it.kind, "", it.agent_type)))
+            health.matched_calls = sum(it.requests for it in matched)
+            health.agent_types_seen = list(dict.fromkeys(it.agent_type for it in seen if it.agent_type))
+        found.append(health)
+    return found
 
 
 async def _health(route: Route) -> RouteHealth:
@@ -48,7 +59,7 @@ async def _health(route: Route) -> RouteHealth:
             found = f"It holds only {health.context_tokens:,} tokens, and context_tokens is {route.context_tokens:,}"
             health.problems.append(f"{found}. Lower that, or give the server a larger context.")
     except Fallback as fallback:
-        health.problems.append(f"Its calls will go to the provider: {fallback}.")
+        health.problems.append(f"Its calls will go to the provider: {fallback}. {fallback.said}".strip())
     except TimeoutError:
         health.problems.append(f"It did not answer in {route.timeout_seconds:g} s.")
     return health
@@ -82,7 +93,7 @@ async def _measured_context(route: Route) -> int:
     try:
         reply = await client.reply_to(route, _asking(" a" * words, 1) | {"model": route.model})
     except Fallback as fallback:
-        raise Fallback(fallback.reason, f"given {words:,} tokens, {fallback}") from None
+        raise Fallback(fallback.reason, f"given {words:,} tokens, {fallback}", fallback.said) from None
     if reply.usage is None:
         raise Fallback("unusable", "it reported no usage")
     return route.context_tokens if reply.usage.prompt >= words - _UNCOUNTED_WORDS else reply.usage.prompt

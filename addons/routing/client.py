@@ -19,6 +19,7 @@ from classifier.values import Json, Reply
 
 _CONNECT_SECONDS = 3
 _MOST_REPLY_BYTES = 32 * 2**20
+_SAID_BYTES = 300
 
 
 def key_of(route: Route) -> str | None:
@@ -26,7 +27,7 @@ def key_of(route: Route) -> str | None:
         return None
     if key := os.environ.get(route.api_key_env, "").strip():
         return key
-    raise Fallback("no_key", f"{route.api_key_env} is not set")
+    raise Fallback("no_key", "the variable that api_key_env names is not set")  # not quoted: it may be a key
 
 
 async def answer(route: Route, local: Json, schema: Json | None) -> Json:
@@ -63,8 +64,6 @@ async def fetch(route: Route, path: str, body: Json | None = None) -> bytes:
             httpx2.AsyncClient(trust_env=False, timeout=timeout, verify=_tls()) as client,
             client.stream(method, route.url + path, headers=headers, content=content) as response,
         ):
-            if response.status_code != 200:
-                raise Fallback("error", f"it answered {response.status_code}")
             async for chunk in response.aiter_bytes():
                 received += chunk
                 if len(received) > _MOST_REPLY_BYTES:
@@ -73,6 +72,8 @@ async def fetch(route: Route, path: str, body: Json | None = None) -> bytes:
         raise Fallback("down", f"it cannot be reached: {error or 'no answer'}") from None
     except httpx2.HTTPError:
         raise Fallback("cut", "it closed the connection") from None
+    if response.status_code != 200:
+        raise Fallback("error", f"it answered {response.status_code}", received[:_SAID_BYTES].decode(errors="replace"))
     return bytes(received)
 
 

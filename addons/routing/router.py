@@ -88,7 +88,7 @@ class Router:
         route, sent = attempt.route, attempt.flow.request
         credential = headers.credential(flows.headers_of(sent)).removeprefix("Bearer ")
         if client.key_of(route) == credential:
-            raise Fallback("no_key", f"{route.api_key_env} holds the provider's own key")
+            raise Fallback("no_key", "api_key_env names the provider's own key")
         return normalised(attempt.outgoing.request.body, route)
 
 

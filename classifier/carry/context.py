@@ -33,6 +33,7 @@ class Piece(Struct, frozen=True, omit_defaults=True, gc=False):
     cuttable: float = 0.0  # the shares of it that the shaping levers would remove
     noise: float = 0.0
     digest: int | None = None
+    is_kept: bool = False  # from an earlier segment, so sending it again is carrying it
 
 
 class Context(Struct, frozen=True):
@@ -122,7 +123,11 @@ def shrunk(segment_id: str, context: Context, new: Sequence[Piece], tokens: int)
         held = sum(it.tokens for it in context.pieces if it.part == part)
         kept = 1 - min(1, max(0, excess) / held) if held else 1
         weights = [it * kept if piece.part == part else it for it, piece in zip(weights, context.pieces, strict=True)]
-    return relisted(segment_id, [*context.pieces, *new], [*weights, *new_weights], tokens)
+    return relisted(segment_id, [*kept_from(context.pieces), *new], [*weights, *new_weights], tokens)
+
+
+def kept_from(pieces: Sequence[Piece]) -> list[Piece]:
+    return [replace(it, is_kept=True) for it in pieces]
 
 
 def _laid_out(pieces: Sequence[Piece], weights: Sequence[float], start: int, tokens: int) -> list[Piece]:
@@ -133,9 +138,9 @@ def _laid_out(pieces: Sequence[Piece], weights: Sequence[float], start: int, tok
 
 
 def _merged(pieces: Sequence[Piece]) -> list[Piece]:
-    alike: dict[tuple[str | None, ...], Piece] = {}
+    alike: dict[tuple[object, ...], Piece] = {}
     for it in pieces:
-        key = it.part, it.tool, it.file, it.skill, it.user_prompt_id
+        key = it.part, it.tool, it.file, it.skill, it.user_prompt_id, it.is_kept
         first = alike.get(key)
         alike[key] = replace(first, tokens=first.tokens + it.tokens, call_id=None) if first else it
     weights = [it.tokens for it in alike.values()]

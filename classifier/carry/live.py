@@ -49,7 +49,9 @@ def _anew(trace: Trace, before: Context | None, call: Call, hashed: Hash) -> Ste
     pieces = pieces_of(list(_items(trace, call, 0)), Context(""), trace.place.user_prompt_id, hashed)
     if trace.inflated or not pieces:
         return grown(Context(trace.id), pieces, trace.usage.prompt, is_all_seen=False)
-    pieces = [replace(it, user_prompt_id=origins.get(it.digest, it.user_prompt_id)) for it in pieces]
+    pieces = [
+        replace(it, user_prompt_id=origins[it.digest], is_kept=True) if it.digest in origins else it for it in pieces
+    ]
     return relisted(trace.id, pieces, [it.size for it in pieces], trace.usage.prompt)
 
 

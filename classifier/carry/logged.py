@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from classifier.carry.context import Context, Hash, Piece, Step, grown, pieces_of, shrunk
+from classifier.carry.context import Context, Hash, Piece, Step, grown, kept_from, pieces_of, shrunk
 from classifier.carry.items import Item
 
 
@@ -11,7 +11,7 @@ def opening_step(
 ) -> Step:
     """Of a conversation, or of what follows its compaction, which keeps only the opening prompt."""
     first = compacted.pieces[:1] if compacted else ()
-    kept = [it for it in first if it.part == "opening" and it.tokens < tokens]
+    kept = kept_from([it for it in first if it.part == "opening" and it.tokens < tokens])
     opened = grown(Context(segment_id), kept, sum(it.tokens for it in kept), is_all_seen=False).context
     new = pieces_of(items, opened, prompt_id, hashed)
     if kept and not any(it.part == "summary" for it in new):

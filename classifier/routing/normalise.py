@@ -37,8 +37,9 @@ def normalised(body: Json, route: Route) -> Json:
         if "tool_choice" in body:
             local["tool_choice"] = body["tool_choice"]
     local["messages"] = messages
-    if len(msgspec.json.encode(local)) > _BYTES_PER_TOKEN * prompt_room(route.context_tokens):
-        raise Fallback("too_long")
+    tokens, room = len(msgspec.json.encode(local)) // _BYTES_PER_TOKEN, prompt_room(route.context_tokens)
+    if tokens > room:
+        raise Fallback("too_long", f"its prompt may have {tokens:,} tokens, and the route has room for {room:,}")
     return local
 
 

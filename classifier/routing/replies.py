@@ -9,7 +9,8 @@ import msgspec
 from classifier.dialects.endings import Ending, ending_of
 from classifier.framing import parse
 from classifier.json_values import items, obj
-from classifier.routing.routes import Fallback, Reason
+from classifier.routing.limits import Reason
+from classifier.routing.routes import Fallback
 from classifier.values import Json, Reply, Unreadable
 
 # After an id that starts with `msg_`, Claude Code would send only what is new, and a route keeps no history.

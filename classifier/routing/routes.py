@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from classifier.routing.limits import FORK, ROUTABLE, prompt_room
+from classifier.routing.limits import FORK, REASONS, ROUTABLE, Reason, prompt_room
 from classifier.tables import Entry
 from classifier.values import Identity
 from classifier.vocabulary import Kind
@@ -24,19 +24,14 @@ _WHY_NOT = {
     "unknown": "it could be a permission check",
 }
 
-type Reason = Literal[
-    "server_tool", "media", "too_long", "thread", "no_key",  # it was not tried
-    "down", "slow", "error", "cut", "unusable",  # it was
-    "stayed",  # an earlier call of its conversation went to the provider
-]  # fmt: skip
-
 
 class Fallback(Exception):
     """The call is the provider's after all."""
 
-    def __init__(self, reason: Reason, detail: str = "") -> None:
-        super().__init__(detail or reason)
-        self.reason = reason
+    def __init__(self, reason: Reason, detail: str = "", said: str = "") -> None:
+        """`said` is the server's own message. It can quote the prompt, so it is never logged."""
+        super().__init__(detail or REASONS[reason])
+        self.reason, self.said = reason, said
 
 
 def _base_url(given: str) -> str:
@@ -49,8 +44,27 @@ def _base_url(given: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{re.sub(r'(/v1(/messages)?)?/*$', '', parts.path, count=1)}"
 
 
+def _token_count(given: object) -> object:
+    """As we print one, such as 60k."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?[kK]", str(given))
+    return round(1000 * float(found[1])) if found else given
+
+
+def _variable_name(given: str) -> str:
+    name = given.strip("${} ")
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("should be the name of an environment variable, and not the key itself")
+    return name
+
+
+def _one_kind(given: object) -> object:
+    if not (isinstance(given, str) and given in (*ROUTABLE, *_WHY_NOT)):
+        raise ValueError(f"should be one of {', '.join(ROUTABLE)}. Add a route for each further kind")
+    return given
+
+
 class When(Entry):
-    kind: Kind = "subagent"
+    kind: Annotated[Kind, BeforeValidator(_one_kind)] = "subagent"
     agent_type: str | None = None
     harness: str | None = None
 
@@ -75,9 +89,16 @@ class Route(Entry):
     when: When
     url: Annotated[str, AfterValidator(_base_url)]
     model: str = Field(min_length=1)
-    context_tokens: int = Field(ge=1024)
-    api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_]\w*$")
+    context_tokens: Annotated[int, BeforeValidator(_token_count)] = Field(ge=1024)
+    api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = None
     timeout_seconds: float = Field(default=120, gt=0, le=240)  # Claude Code gives up on a silent call after 300
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_key(cls, given: object) -> object:
+        if isinstance(given, dict) and "api_key" in given:
+            raise ValueError("should hold no key. Name its variable in api_key_env")
+        return given
 
     @property
     def host(self) -> str:

@@ -100,7 +100,8 @@ def _misses(calls: Calls) -> Iterator[Advice]:
     for found in by_remedy.values():
         worst, count = found[0], sum(it.requests for it in found)
         usd = None if worst.wasted_usd is None else sum(it.wasted_usd or 0 for it in found)
-        evidence = f"{plural(count, 'miss')}, {tokens(sum(it.lost_tokens for it in found))} tokens: {worst.detail}"
+        lost = f"{plural(count, 'miss')}, {tokens(sum(it.lost_tokens for it in found))} tokens"
+        evidence = f"{lost}{'. The worst' if count > 1 else ''}: {worst.detail}"
         yield _advice(worst.topic, evidence, _Seen(count, worst.id, "", worst.harness, worst.sort, usd))
 
 
@@ -194,7 +195,14 @@ def _results(calls: Calls, name_of: NameOf) -> Iterator[Advice]:
 
 
 def _habits(calls: Calls) -> Iterator[Advice]:
-    found = habits.habits(calls)
+    """Each agent has settings of its own, and the best size to compact at differs between them."""
+    harnesses = calls.column(str, "SELECT DISTINCT harness FROM calls WHERE harness IS NOT NULL ORDER BY 1")
+    for harness in harnesses:
+        for it in _habits_in(habits.habits(calls.among("harness", [harness]))):
+            yield replace(it, title=f"{it.title} ({harness})") if len(harnesses) > 1 else it
+
+
+def _habits_in(found: habits.Habits) -> Iterator[Advice]:
     if best := found.best_compaction:
         evidence = f"compacting at {tokens(best.at_tokens)} tokens saves {best.range}. {found.assumptions.sentence}"
         advice = _advice("compact_at", evidence, _Seen(0, "", "", found.harness, usd=best.saving_usd), estimated=True)
@@ -206,6 +214,8 @@ def _habits(calls: Calls) -> Iterator[Advice]:
         )
         yield _advice("fresh_start", evidence, _Seen(0, fresh.id, "", fresh.harness, usd=fresh.saving_usd), True)
     if subagents := found.cheaper_subagents:
-        each = (f"{it.name or 'untyped'} on {it.model} {dollars(it.saving_usd)}" for it in subagents[:_NAMED])
+        each = (f"{dollars(it.saving_usd)} on {it.name or 'unnamed'} subagents" for it in subagents[:_NAMED])
         seen = _Seen(0, "", "", found.harness, usd=sum(it.saving_usd for it in subagents))
-        yield _advice("subagent_model", f"for the same tokens: {', '.join(each)}. Quality is not measured", seen, True)
+        models = " or ".join(sorted({it.model or "" for it in subagents}))
+        evidence = f"{models} would save {', '.join(each)}, for the same tokens. Quality is not measured"
+        yield _advice("subagent_model", evidence, seen, estimated=True)

@@ -109,7 +109,7 @@ def _compactions(calls: Calls, assumed: Assumptions) -> list[Compaction]:
     query = f"SELECT unnest([max(prompt), {sums}]) FROM turns WHERE prompt > {min(SIZES)} HAVING count(*) > 0"
     largest, *savings = calls.column(float, query) or [0]
     paired = zip(SIZES, savings[::2], savings[1::2], strict=False)
-    return [Compaction(size, saving, least) for size, saving, least in paired if size < largest]
+    return [Compaction(size, saving, min(least, saving)) for size, saving, least in paired if size < largest]
 
 
 def _much_more(assumed: Assumptions) -> int:

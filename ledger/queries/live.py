@@ -20,7 +20,8 @@ from ledger.storage import inbox, state
 _SESSIONS_LISTED = 100
 _CONVERSATIONS_SHOWN, _MISSES_SHOWN = 12, 6
 _UNSAVED_SECONDS = 60  # far longer than the proxy takes to add a call that is already in the inbox
-_OWN_CALLS = "uncached_tokens IS NOT NULL AND user_label IS NULL"  # not those from another user's export
+# Not those from another user's export.
+_OWN_CALLS = "(uncached_tokens IS NOT NULL OR rate_limits IS NOT NULL) AND user_label IS NULL"
 
 
 class WindowUse(Struct, frozen=True):
@@ -213,7 +214,8 @@ def _recent_sessions(ledger: Path) -> list[Session]:
     with Ledger(ledger).calls(patience=0) as calls:
         return calls.where(f"{_OWN_CALLS} AND started_at IS NOT NULL").rows(
             Session,
-            f"""SELECT coalesce(session_id, '') AS id, epoch(max(started_at)) AS last_call_at,
+            f"""SELECT coalesce(session_id, '') AS id,
+                       coalesce(epoch(max(started_at) FILTER (uncached_tokens IS NOT NULL)), 0) AS last_call_at,
                        arg_max_null(COLUMNS(['harness', 'project', 'tag']), started_at) AS '\\0'
                 FROM calls GROUP BY 1 ORDER BY last_call_at DESC LIMIT {_SESSIONS_LISTED}""",
         )[::-1]

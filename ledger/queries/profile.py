@@ -81,7 +81,7 @@ def shares(calls: Calls, by: str) -> list[Share]:
         f"""SELECT {column} AS id, coalesce({column}, '[' || {otherwise} || ']') AS name, {_SUMS},
                    sum(tokens) FILTER (part IN ('tools', 'skill_list', 'memory')) AS opening_tokens,
                    count(*) FILTER (part = 'tool_use' AND segment_id IS NULL) AS replies, max(calls) AS calls,
-                   list(hash(call_id)) FILTER (part = 'tool_result' AND call_id IS NOT NULL) AS results,
+                   list(hash(call_id)) FILTER (part = 'tool_result' AND call_id IS NOT NULL AND NOT is_kept) AS results,
                    any_value(session_id) AS session_id, any_value(agent_type) AS agent_type
             FROM ({CARRY}) GROUP BY 1, 2, segment_id, conversation_id""",
     )
@@ -139,7 +139,7 @@ def pieces(calls: Calls, request_ids: list[str]) -> list[Piece]:
         Piece,
         f"""SELECT request_id, {_PART} AS part, tool, coalesce(file, skill) AS named, sum(tokens) AS tokens,
                    max(calls) AS calls, sum(cost_usd) AS cost_usd
-            FROM ({CARRY}) WHERE request_id IN (SELECT unnest($ids::VARCHAR[]))
+            FROM ({CARRY}) WHERE request_id IN (SELECT unnest($ids::VARCHAR[])) AND NOT is_kept
             GROUP BY 1, 2, 3, 4 HAVING sum(cost_usd) > 0 ORDER BY cost_usd DESC""",
         ids=request_ids,
     )

@@ -68,14 +68,19 @@ class Explanation(Struct, frozen=True):
     diffs_without_text: int = 0  # changes whose text was not kept
 
 
-def explain(calls: Calls, ledger: Path | None, given: str, max_diffs: int | None = MAX_DIFFS) -> Explanation:
-    """By the start of our id, or by mitmproxy's flow id."""
-    ids = calls.column(str, "SELECT id FROM requests WHERE starts_with(id, $it) OR flow_id = $it LIMIT 4", it=given)
+def id_of(calls: Calls, given: str) -> str:
+    """From the start of our id, or from mitmproxy's flow id."""
+    query = "SELECT id FROM requests WHERE (starts_with(id, $it) OR flow_id = $it) AND started_at IS NOT NULL LIMIT 4"
+    ids = calls.column(str, query, it=given)
+    if not ids:
+        raise UserError(f"No request has the id {given}. `cacheprof turns` lists them.")
     if len(ids) > 1:
         raise UserError(f"{given!r} matches several requests: {', '.join(ids)}.")
-    for found in explain_all(calls, ledger, ids, max_diffs):
-        return found
-    raise UserError(f"No request has the id {given}. `cacheprof turns` lists them.")
+    return ids[0]
+
+
+def explain(calls: Calls, ledger: Path | None, given: str, max_diffs: int | None = MAX_DIFFS) -> Explanation:
+    return next(explain_all(calls, ledger, [id_of(calls, given)], max_diffs))
 
 
 def explain_all(

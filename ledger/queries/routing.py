@@ -1,8 +1,11 @@
 """What routing to another server has done, and what it could take on."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
-from classifier.routing.limits import FORK, ROUTABLE, prompt_room
+from classifier.routing.limits import FORK, REASONS, ROUTABLE, prompt_room
+from classifier.wording import dollars, duration, percent, plural
 from ledger.queries import quota
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import PROMPT
@@ -23,6 +26,28 @@ class Routed(Struct):
     route_seconds: float
     added_seconds: float | None  # None without a call to the provider to compare with
     avoided_quota: dict[str, float] = {}  # a share of each window
+
+    def sentences(self) -> Iterator[str]:
+        avoided = ["an unknown amount" if self.avoided_usd is None else dollars(self.avoided_usd)]
+        avoided += [f"{share:.1%} of the {window} quota" for window, share in self.avoided_quota.items()]
+        if self.requests:
+            yield f"Routes answered {plural(self.requests, 'call')}, and avoided an estimated {', '.join(avoided)}."
+            yield "The agent's own cost display prices those tokens as the model that it asked for."
+        if self.added_seconds is None:
+            yield f"Calls spent {duration(self.route_seconds)} at routes."
+        else:
+            verb = "added" if self.added_seconds >= 0 else "saved"
+            yield f"Routing {verb} about {duration(abs(self.added_seconds))}."
+        reasons = "; ".join(f"{count:,} as {REASONS.get(it, it)}" for it, count in self.fallback_reasons.items())
+        fell_back = f"{percent(self.fallback_rate)} of the calls for a route fell back to the provider"
+        yield f"{fell_back}: {reasons}." if reasons else f"{fell_back}."
+
+
+class Seen(Struct, frozen=True):
+    harness: str
+    kind: str
+    agent_type: str | None
+    requests: int
 
 
 class Routable(Struct, frozen=True):
@@ -57,6 +82,12 @@ def routed(calls: Calls) -> Routed | None:
         windows = quota.windows(calls)
         found.avoided_quota = {it.window: it.used_per_usd * found.subscription_usd for it in windows if it.used_per_usd}
     return found
+
+
+def kinds_seen(calls: Calls) -> list[Seen]:
+    query = f"""SELECT coalesce(harness, '') AS harness, kind, agent_type, count(*) AS requests
+                FROM calls WHERE kind IN {ROUTABLE} GROUP BY ALL ORDER BY requests DESC"""
+    return calls.rows(Seen, query)
 
 
 def routable(calls: Calls, sizes: tuple[int, ...] = CONTEXT_SIZES) -> list[Routable]:

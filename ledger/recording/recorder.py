@@ -74,7 +74,7 @@ class Recorder:
                 with self.faults.survive("write a row"):
                     self.inbox.append(msgspec.json.encode(row) + b"\n")
                 row.prompt, row.pieces = None, ()
-                if row.uncached_tokens is not None:
+                if row.uncached_tokens is not None or row.rate_limits:
                     self._uncounted.append(row)
                 yield row
 

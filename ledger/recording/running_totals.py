@@ -116,10 +116,12 @@ class Session(Totals):
         return max(self.conversations.values(), key=_prominence, default=None)
 
     def add(self, row: Row) -> None:
+        self._note_quota(row)
+        if row.uncached_tokens is None:  # such as the refusal that says that the quota is used up
+            return
         if row.started >= self.last_call_at:
             self.last_call_at, self.subscription = row.started, bool(row.subscription)
             self.harness, self.project, self.tag = row.harness, row.project, row.tag
-        self._note_quota(row)
         if self.is_stale or row.id in self.counted_early:
             return
         self.count(row)

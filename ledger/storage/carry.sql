@@ -43,7 +43,7 @@ WITH rated AS (
     JOIN segments ON piece.segment_id = segments.segment_id AND start < reach
     ASOF JOIN curve head ON piece.segment_id = head.segment_id AND start >= head.place
     ASOF JOIN curve tail ON piece.segment_id = tail.segment_id AND start + tokens >= tail.place
-    LEFT JOIN priced first ON request_id = first.id AND piece.segment_id = first.segment_id
+    LEFT JOIN priced first ON if(is_kept, NULL, request_id) = first.id AND piece.segment_id = first.segment_id
 ), produced AS (
     -- What is left of a call's cost is its reply's. A side call is one piece, named by its kind.
     SELECT * EXCLUDE (reply), list_sum([it.size FOR it IN reply]) AS whole,
@@ -53,14 +53,15 @@ WITH rated AS (
     SELECT session_id, conversation_id, harness, coalesce(agents_prompt, user_prompt_id) AS user_prompt_id,
            agent_id, agent_type, segment_id, request_id, part, tool, call_id, file, skill, tokens, size,
            carriers::BIGINT AS calls, first_usd AS added_usd, greatest(0, life_usd - first_usd) AS carried_usd,
-           coalesce(cuttable, 0) AS cuttable, coalesce(noise, 0) AS noise
+           coalesce(cuttable, 0) AS cuttable, coalesce(noise, 0) AS noise, coalesce(is_kept, false) AS is_kept
     FROM sent
     UNION ALL BY NAME
     SELECT session_id, conversation_id, harness, user_prompt_id, agent_id, agent_type, id AS request_id,
            coalesce(piece.part, CASE WHEN kind NOT IN ('main', 'subagent') THEN kind
                                      WHEN segment_id IS NULL THEN 'unattributed' ELSE 'assistant' END) AS part,
            piece.tool, piece.call_id, piece.file, piece.skill, 0 AS tokens, 0 AS calls,
-           reply_usd * coalesce(piece.size / whole, 1) AS added_usd, 0 AS carried_usd, 0 AS cuttable, 0 AS noise
+           reply_usd * coalesce(piece.size / whole, 1) AS added_usd, 0 AS carried_usd, 0 AS cuttable, 0 AS noise,
+           false AS is_kept
     FROM produced
 )
 SELECT *, added_usd + carried_usd AS cost_usd,

@@ -54,7 +54,8 @@ def render_findings(findings: list[misses.Finding]) -> Iterator[RenderableType]:
         yield line(
             text(f"{dollars(it.wasted_usd):>7}", "bold red"), "  ", text(it.cause, "bold"), text(f"  {amount}", "dim")
         )
-        yield indented(f"{it.detail} (also {it.other_causes})" if it.other_causes else it.detail, 9)
+        detail = f"The worst: {it.detail}" if it.requests > 1 else it.detail
+        yield indented(f"{detail} (also {it.other_causes})" if it.other_causes else detail, 9)
         yield indented(line(text("Fix: ", "green"), it.fix), 9)
         yield indented(text(f"cacheprof why {short_id(it.id)}", "dim"), 9)
         yield ""

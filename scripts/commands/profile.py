@@ -73,6 +73,8 @@ def command(
         rest = summary.cost_usd - sum(it.cost_usd for it in shown) - sum(it.cost_usd for it in tree)
         listing = share_table(shown, by, summary.cost_usd) if by else table([label("session"), *_MONEY], _rows(tree))
         more = [f"The other {dollars(rest)} is not shown; -n shows more."] if dollars(abs(rest)) != dollars(0) else []
+        if any(it.name == profile.UNATTRIBUTED for it in shown):
+            more.append("What is not attributed came from an export, or from version 0.1.0. Neither has the pieces.")
         show(listing, *footnotes([*more, _LEGEND, *summary.caveats()]))
 
 

@@ -4,12 +4,11 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.wording import dollars, duration, percent, plural, short_id, tokens
+from classifier.wording import dollars, percent, plural, short_id, tokens
 from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries import totals
 from ledger.queries.report import Report, report
-from ledger.queries.routing import Routed
 from scripts.options import csv_option, json_option, selection_options
 from scripts.output.data import fields_of, print_csv, print_json
 from scripts.output.terminal import (
@@ -48,11 +47,15 @@ def command(
     """Show where the money went."""
     if names and not html:
         raise click.UsageError("--names needs --html.")
+    if html and not html.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {html.parent}.", param_hint="--html")
     if html:
         from scripts.explorer.saved import save  # its queries and tables are slow to import
 
         with Ledger(ledger).calls(filters) as calls:
             save(calls, ledger, html, names)
+            if not calls:
+                click.echo("The page is empty, since no call matches.", err=True)
         click.echo(f"Wrote {html}", err=True)
         if not (as_json or as_csv):
             return
@@ -132,23 +135,9 @@ def _notes(report: Report) -> Iterator[str]:
         saved = lever.saved_usd or 0
         yield f"The {lever.lever} lever {'saved' if saved >= 0 else 'lost'} an estimated {dollars(abs(saved))}."
     if report.routing:
-        yield from _routing(report.routing)
+        yield from report.routing.sentences()
     yield from report.caveats()
     if report.misses:
         yield "`cacheprof misses` says why each miss happened."
     if report.cost_usd:
         yield "`cacheprof profile` shows which prompts, tools and files the rest went on."
-
-
-def _routing(it: Routed) -> Iterator[str]:
-    avoided = ["an unknown amount" if it.avoided_usd is None else dollars(it.avoided_usd)]
-    avoided += [f"{share:.1%} of the {window} quota" for window, share in it.avoided_quota.items()]
-    if it.requests:
-        yield f"Routes answered {plural(it.requests, 'call')}, and avoided an estimated {', '.join(avoided)}."
-        yield "The agent's own cost display prices those tokens as the model that it asked for."
-    if it.added_seconds is None:
-        yield f"Calls spent {duration(it.route_seconds)} at routes."
-    else:
-        yield f"Routing {'added' if it.added_seconds >= 0 else 'saved'} about {duration(abs(it.added_seconds))}."
-    reasons = ", ".join(f"{reason} {count:,}" for reason, count in it.fallback_reasons.items())
-    yield f"{percent(it.fallback_rate)} of the calls for a route fell back to the provider{reasons and f': {reasons}'}."

@@ -126,7 +126,7 @@ def _habits(result: WhatIf) -> Iterator[RenderableType]:
     if found.fresh_starts:
         rows.append(["starting afresh after a large cache expired", dollars(found.fresh_starts.saving_usd)])
     for it in found.cheaper_subagents[:_SUBAGENTS_SHOWN]:
-        rows.append([f"{it.name or 'untyped'} subagents on {it.model}", dollars(it.saving_usd)])
+        rows.append([f"moving {it.name or 'unnamed'} subagents to {it.model}", dollars(it.saving_usd)])
     if rows:
         yield from ("", table([label("way of working (estimate)"), number("saves")], rows))
         yield text(found.assumptions.sentence if found.compactions else "Quality is not measured.", "dim")
@@ -169,7 +169,7 @@ def _recommendation(result: WhatIf) -> Iterator[RenderableType]:
         yield line(text("Keep your cache policy.", "bold green"), " These calls do not show that another is better.")
     fixable = result.actual_usd - result.policies["misses_fixed"]
     if fixable > max(HALF_A_CENT, best.saving_usd if best else 0):
-        yield f"Fixing the misses would save {dollars(fixable)}. See `cacheprof misses`."
+        yield f"Cache misses cost {dollars(fixable)} in all. `cacheprof misses` shows which can be fixed."
 
 
 def _edit(edit: EditPrice) -> Iterator[RenderableType]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
+from classifier.routing.limits import REASONS
 from classifier.wording import (
     VERDICT_STYLES,
     dollars,
@@ -70,6 +71,8 @@ def _verdict(found: Explanation) -> Iterator[RenderableType]:
     it = found.request
     result = verdict(it.miss_cause, it.cache_read_tokens, it.outcome)
     no_verdict = "No cache usage reported" if it.cache_read_tokens is None else "Nothing cached"
+    if it.is_routed:
+        no_verdict = f"Routed to {it.host}, whose cache is not judged"
     cause = it.outcome if result == "FAILED" else it.miss_cause
     yield line(text(f"{result or no_verdict} {cause or ''}", VERDICT_STYLES[result]))
     if failure := failure_sentence(it.outcome, it.status):
@@ -78,6 +81,8 @@ def _verdict(found: Explanation) -> Iterator[RenderableType]:
         yield miss_sentence(it.miss_detail, it.lost_tokens, it.wasted_usd)
     elif it.miss_detail or it.prefix_change:
         yield it.miss_detail or f"The prefix changed, though little was lost: {it.prefix_change}"
+    if it.fallback_reason:
+        yield f"It fell back from its route, as {REASONS.get(it.fallback_reason)}."
     if it.miss_also:
         yield f"Also true: {it.miss_also}"
     if it.provider_miss_reason:

@@ -21,13 +21,14 @@ class Question(Struct, frozen=True):
     project: str | None = None
     harness: str | None = None
     tag: str | None = None
+    user: str | None = None
     day: str | None = None
     kind: str | None = None
     model: str | None = None
     cause: str | None = None
     session: str | None = None
     request: str = ""
-    by: Literal["kind", "model", "project", "harness"] = "kind"
+    by: Literal["kind", "model", "project", "harness", "user"] = "kind"
     part: Literal["tool", "server", "file", "skill", "part"] = "tool"
     limit: Annotated[int, Meta(ge=1, le=_MOST_ROWS)] = DEFAULT_LIMIT
 
@@ -45,6 +46,7 @@ class Question(Struct, frozen=True):
             "project": self.project,
             "harness": self.harness,
             "tag": self.tag,
+            "user_label": self.user,
             "kind": self.kind,
             "model": self.model,
             "miss_cause": self.cause,

@@ -45,4 +45,3 @@ class ShownRequest(Struct, frozen=True):
     provider_miss_reason: str | None
     provider_agrees: bool | None
     rewrites: str | None
-    fallback_reason: str | None

@@ -5,17 +5,20 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from classifier.routing.limits import REASONS
 from classifier.wording import failure_sentence, verdict
 from ledger.config import load_config
 from ledger.errors import UserError
+from ledger.filters import Filters
 from ledger.queries import advice, misses, profile, sessions, timeline, totals
 from ledger.queries.calls import Calls
 from ledger.queries.fixes import title_for
 from ledger.queries.policies import POLICY_LABELS
 from ledger.queries.profile import NO_SESSION, Node
-from ledger.queries.request import Explanation, explain_all
+from ledger.queries.request import Explanation, explain_all, id_of
+from ledger.queries.routing import routed
 from scripts.explorer.question import Question
 from scripts.explorer.shapes import ListedSession, ShownRequest
 
@@ -43,7 +46,8 @@ def choices(it: Context) -> Data:
 
 def overview(it: Context) -> Data:
     days = totals.summary(it.calls, "day")
-    return {"totals": days, "caveats": list(days.caveats())}
+    routing = routed(it.calls)
+    return {"totals": days, "caveats": [*(routing.sentences() if routing else ()), *days.caveats()]}
 
 
 def breakdown(it: Context) -> Data:
@@ -128,7 +132,14 @@ def review(it: Context) -> Data:
 
 
 def session(it: Context) -> Data:
-    if found := sessions_in_full(it.calls):
+    """The start of its id is enough."""
+    given = it.question.session
+    if given and not it.everything.among("session_id", [given]):
+        matches = sessions.costliest_sessions(it.everything.filtered(Filters(session=given)), 2)
+        if len(matches) != 1:
+            raise UserError(f"{'Several sessions start' if matches else 'No session starts'} with {given}.")
+        given = matches[0].id
+    if found := sessions_in_full(replace(it.question, session=given).select(it.everything)):
         return found[0][1]
     raise UserError("This session has no calls in the chosen period.")
 
@@ -147,9 +158,8 @@ def sessions_in_full(calls: Calls, most_calls: int = MOST_CALLS) -> list[tuple[s
 
 
 def request(it: Context) -> Data:
-    if found := requests_in_full(it.everything, [it.question.request], it.ledger):
-        return found[it.question.request]
-    raise UserError(f"No request has the id {it.question.request}.")
+    whole_id = id_of(it.everything, it.question.request)
+    return requests_in_full(it.everything, [whole_id], it.ledger)[whole_id]
 
 
 def requests_in_full(everything: Calls, ids: list[str], ledger: Path | None) -> dict[str, Data]:
@@ -177,6 +187,8 @@ def _explained(found: Explanation) -> Data:
         "blocks": [
             {"change": it.change, "is_change": it.is_change, "block": it.after or it.before} for it in found.blocks
         ],
+        "is_routed": row.is_routed,
+        "fell_back": REASONS.get(row.fallback_reason or ""),
         "previous": found.previous and found.previous.id,
     }
 

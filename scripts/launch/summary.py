@@ -11,6 +11,7 @@ from classifier.sellers import may_serve_models
 from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.queries import totals
+from ledger.queries.routing import routed
 from scripts.commands.report import headline
 from scripts.launch.agents import Agent
 from scripts.launch.daemons import running_daemons
@@ -31,7 +32,8 @@ def _summary(ledger: Path, run_id: str, agent: Agent | None, farewell: Farewell)
         yield text(f"{host} asks for a client certificate, so its calls were tunnelled and not recorded.", "yellow")
     try:
         with Ledger(ledger).calls() as calls:
-            summary = totals.summary(calls.where(f"run_id = '{run_id}'"))
+            own = calls.where(f"run_id = '{run_id}'")
+            summary, routing = totals.summary(own), routed(own)
     except (UserError, duckdb.Error) as error:
         if not any(str(error) in line for line in farewell.log):
             yield f"cacheprof: {error}"
@@ -39,7 +41,8 @@ def _summary(ledger: Path, run_id: str, agent: Agent | None, farewell: Farewell)
     if summary.requests:
         more = "cacheprof misses" if summary.misses else "cacheprof report"
         yield from ("", *headline(summary))
-        yield from (text(note, "dim") for note in (*summary.caveats(), f"More: {more}"))
+        notes = (*(routing.sentences() if routing else ()), *summary.caveats(), f"More: {more}")
+        yield from (text(note, "dim") for note in notes)
         for host in filter(may_serve_models, farewell.tunnelled):
             yield text(f"{host} was tunnelled unread. If it serves a model, add --host {host}", "yellow")
     elif not farewell.want_certificates:

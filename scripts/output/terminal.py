@@ -19,6 +19,7 @@ type Cell = str | Text | None
 _WIDEST = 110
 _NARROWEST_LABEL = 8
 
+_NO_MATCH = "No calls match these filters. `cacheprof report --by project` or `--by harness` lists the names."
 _FIRST_STEPS = """\
   cacheprof run -- claude   profile an agent
   cacheprof on              record your agents from now on
@@ -116,4 +117,4 @@ def get_started(ledger: Path) -> str:
 
 
 def show_nothing(ledger: Path, filters: Filters) -> None:
-    print("No calls match these filters." if any(filters) and ledger.exists() else get_started(ledger))
+    print(_NO_MATCH if any(filters) and ledger.exists() else get_started(ledger))

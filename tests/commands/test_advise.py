@@ -1,5 +1,6 @@
 import pytest
 
+from ledger.ledger import Ledger
 from scripts.simulator.agent import prose, text, tool
 from tests.support.wire import MARK, MESSAGES, ask, message, usage
 
@@ -112,3 +113,20 @@ def test_what_fills_the_context_adds_up_to_the_prompt_bill(lab):
     assert result["context"]["parts"][0]["name"] == "Read"
     prompt_bill = lab.provider.bill - 12 * 400 * 20e-6
     assert sum(part["cost_usd"] for part in result["context"]["parts"]) == pytest.approx(prompt_bill, rel=0.002)
+
+
+def test_each_agent_is_told_what_its_own_setting_would_save(lab):
+    for _ in range(2):
+        agent = lab.warm_agent()
+        for size in [60_000] * 5 + [10] * 60:
+            agent.use("Read", size)
+        lab.wait(7200)
+    lab.recorder.save()
+    with Ledger(lab.ledger).writing() as db:
+        db.execute("UPDATE requests SET harness = 'codex' WHERE session_id = ?", [lab.last.session_id])
+
+    def compacting(*filters):
+        return {(it["fix"], it["usd"]) for it in lab.json("advise", *filters)["advice"] if it["rule"] == "compact_at"}
+
+    assert len(compacting()) == 2
+    assert compacting() == compacting("--harness", "codex") | compacting("--harness", "claude-code")

@@ -51,7 +51,7 @@ def test_bad_input_is_named(lab):
             ("breakdown", {"by": "id; DROP"}, "$.by"),
             ("sessions", {"limit": "0"}, "$.limit"),
             ("request", {"request": "x'"}, "No request has the id x'."),
-            ("session", {"session": "' OR true --"}, "no calls"),
+            ("session", {"session": "' OR true --"}, "No session starts with"),
         ):
             answer = served.get(view, **asked)
             assert (answer.status_code, reason in answer.text) == (400, True)

@@ -154,3 +154,15 @@ def test_top_goes_on_beside_a_damaged_ledger(lab):
     start_subagent(parent, "a111")
     lab.ledger.write_bytes(b"not a ledger" * 1000)
     assert "└ a111 Explore" in lab.cli("top").output
+
+
+@pytest.mark.parametrize("session", ["same", "new"])
+def test_status_shows_the_refusal_that_says_the_quota_is_used_up(lab, session):
+    reading(lab, 60, "same", _5h=(0.9, HOUR))
+    lab.cli("status")
+    window = "anthropic-ratelimit-unified-5h"
+    used_up = lab.last.rate_limits | {f"{window}-utilization": "1.0"}
+    lab.wait(20)
+    sent = {"user-agent": "claude-cli/2", "x-claude-code-session-id": session}
+    lab.record(MESSAGES, ask(), {"type": "error", "error": {}}, sent, status=429, response_headers=used_up)
+    assert "5h 100%" in lab.cli("status").output

@@ -79,7 +79,7 @@ def test_each_tool_answers_as_its_command_does(lab, answer):
     assert answer("advise") == lab.cli("advise", "-n", 5).output
     assert answer("profile", by="tool") == lab.cli("profile", "--by", "tool", "-n", 15).output
     assert lab.cli("why", miss).output.startswith(answer("why", id=miss[:8]))
-    assert answer("report", project="none", since=None, until="") == "No calls match these filters.\n"
+    assert answer("report", project="none", since=None, until="").startswith("No calls match these filters.")
 
 
 @pytest.mark.parametrize("tool", ["report", "profile", "misses", "advise", "sql"])

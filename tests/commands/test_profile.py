@@ -231,3 +231,13 @@ def test_what_is_made_to_be_shared_has_no_name_that_the_user_chose(lab, tmp_path
         assert "canary-" not in (tmp_path / "shared").read_text()
         lab.cli(*command.split(), tmp_path / "named", "--names")
         assert "canary-auditor" in (tmp_path / "named").read_text()
+
+
+def test_what_outlives_an_edit_is_carried_and_not_added_again(lab):
+    agent = lab.warm_agent()
+    agent.use("Grep", 9000)
+    agent.messages[0]["content"][0]["text"] = "Another opening, and a long one. " * 99
+    lab.wait(86_400)
+    agent.ask("Go on.")
+    [grep] = [it for it in lab.json("profile", "--by", "tool", "--since", "2027-01-03") if it["name"] == "Grep"]
+    assert (grep["uses"], grep["added_usd"], grep["carried_usd"] > 0) == (0, 0, True)

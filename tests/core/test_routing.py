@@ -16,6 +16,7 @@ from classifier.values import Identity, Rewrite, Routing
 from ledger.config import load_config
 from ledger.errors import UserError
 from scripts.simulator.agent import text
+from tests.support.lab import cli
 from tests.support.local_server import faults_in, write_routes
 from tests.support.wire import MARK, MESSAGES, ask, message, usage
 
@@ -211,3 +212,12 @@ def test_a_route_that_charges_is_not_taken_for_free(lab, host, model, cost, is_a
     routed = Rewrite(("route",), routing=Routing(host, model, 1))
     row = lab.record(MESSAGES, ask(), message(usage(uncached=1_000_000, output=0)), rewrite=routed)
     assert (row.cost_usd, lab.json("report")["routing"]["avoided_usd"] is not None) == (cost, is_avoided_known)
+
+
+def test_a_route_is_read_as_people_type_it_and_a_pasted_key_is_never_repeated(tmp_path):
+    path = tmp_path / "config.yaml"
+    [route] = load_config(write_routes(path, "localhost:1", context_tokens="60k", api_key_env="${MY_KEY}")).routes
+    assert (route.context_tokens, route.api_key_env) == (60_000, "MY_KEY")
+    for mistake in ({"api_key": "gsk_SECRET"}, {"api_key_env": "sk-SECRET"}, {"api_key_env": "gsk_SECRET"}):
+        said = cli("doctor", "--config", write_routes(path, "localhost:1", **mistake), status=1).output
+        assert ("api_key_env" in said, "SECRET" in said) == (True, False)

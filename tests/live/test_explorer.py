@@ -137,6 +137,12 @@ def test_it_follows_new_calls_and_filters_stay_in_the_address(lab, page, visit):
     expect(page.locator(".figures")).to_contain_text("1 call")
     page.get_by_role("link", name="Sessions", exact=True).click()
     expect(page.locator("#sessions tbody tr")).to_have_text([re.compile("blog")])
+    for whole, shown in ((lab.last.id, "#request h2"), (lab.last.session_id, "#session-id")):
+        page.locator("#find").fill(whole[:8])
+        page.keyboard.press("Enter")
+        page.wait_for_url(re.compile(f"={whole[:8]}"))
+        settle(page, "session")
+        expect(page.locator(shown)).to_contain_text(whole)
 
 
 @only_served

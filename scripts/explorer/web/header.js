@@ -3,12 +3,12 @@
 import { load, saved } from "#data.js";
 import { h, note, prose, switcher } from "#dom.js";
 import { fullTime, shortId, when } from "#format.js";
-import { go, here, toTab } from "#route.js";
+import { go, here, to, toRequest, toTab } from "#route.js";
 
 const TABS = { overview: "Overview", sessions: "Sessions", profile: "Profile", misses: "Misses", advice: "Advice" };
 const PERIODS = { "": "All time", today: "Today", "7d": "Last 7 days", "30d": "Last 30 days" };
 const NOUNS = { harness: "agent" };
-const CHIPS = ["tag", "day", "kind", "model", "cause"];
+const CHIPS = ["tag", "day", "kind", "model", "cause", "user"];
 
 export async function drawHeader(route) {
   const tabs = switcher(TABS, route.view === "session" ? "sessions" : route.view, (view) => toTab(view, !saved));
@@ -66,10 +66,24 @@ function controls(route, choices) {
       since: starts[index] || undefined,
       until: undefined,
     })),
-    named("project", "All projects"),
-    named("harness", "All agents"),
+    route.view !== "session" && [named("project", "All projects"), named("harness", "All agents")],
     h("span.dates", date("since", "from "), date("until", "to ")),
+    h("input", {
+      id: "find",
+      type: "search",
+      placeholder: "Request or session id",
+      "aria-label": "Find by id",
+      change: find,
+    }),
   ];
+}
+
+/** The start of an id is enough, as the terminal prints it. */
+async function find({ target }) {
+  const id = target.value.trim();
+  if (!id) return;
+  const found = await load("request", { request: id }).catch(() => null);
+  go(found ? toRequest(found.request.id) : to("session", { session: id }));
 }
 
 function savedFilters() {

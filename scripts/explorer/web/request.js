@@ -11,7 +11,7 @@ import { column, table } from "#table.js";
 const PIECES_SHOWN = 12;
 const AGREEMENT = { true: ", which agrees", false: ", which disagrees" };
 
-export function requestPanel(found, { previous, next } = {}) {
+export function requestPanel(found, { previous, next, hrefOfId = toRequest } = {}) {
   const it = found.request;
   const step = (href, id, text, key) => href && h("a", { href, id, title: `Or press ${key}` }, text);
   return h(
@@ -24,33 +24,33 @@ export function requestPanel(found, { previous, next } = {}) {
     ),
     h("", { id: "verdict" }, judgement(found)),
     usage(it),
-    facts(it, found.previous),
+    facts(it, found.previous, hrefOfId),
     found.blocks
       ? composition(found)
       : note(prose(`Its details were left out of the saved page. \`cacheprof why ${it.id.slice(0, 8)}\` has them.`)),
   );
 }
 
-function judgement({ request: it, verdict: result, fix, failure }) {
+function judgement({ request: it, verdict: result, fix, failure, is_routed, fell_back }) {
   const lost =
     result === "MISS" &&
     it.lost_tokens !== undefined &&
     `${count(it.lost_tokens)} tokens paid for again, ${it.wasted_usd === null ? "at no known price" : dollars(it.wasted_usd)}.`;
+  const uncached = it.cache_read_tokens === null ? "No cache usage reported" : "Nothing cached";
+  const noVerdict = is_routed ? "Routed, so its cache is not judged" : uncached;
   const detail =
     it.miss_detail ?? (it.prefix_change && `The prefix changed, though little was lost: ${it.prefix_change}`);
   return [
     h(
       "p",
-      h(
-        `b.${result === "MISS" ? "bad" : ""}`,
-        result || (it.cache_read_tokens === null ? "No cache usage reported" : "Nothing cached"),
-      ),
+      h(`b.${result === "MISS" ? "bad" : ""}`, result || noVerdict),
       " ",
       (it.miss_cause || it.outcome !== "ok") && verdict({ ...it, verdict: result }),
       " ",
       lost,
     ),
     failure && h("p", failure),
+    fell_back && h("p", `It fell back from its route, as ${fell_back}.`),
     detail && h("p", detail),
     it.miss_also && h("p", `Also true: ${it.miss_also}`),
     it.source !== "transcript" &&
@@ -76,8 +76,8 @@ function usage(it) {
   ];
 }
 
-function facts(it, previous) {
-  const requestLink = (id) => id && link(toRequest(id), h("code", id.slice(0, 8)));
+function facts(it, previous, hrefOfId) {
+  const requestLink = (id) => id && link(hrefOfId(id), h("code", id.slice(0, 8)));
   const all = {
     sent: it.started_at && fullTime(it.started_at),
     cost: dollars(it.cost_usd),
@@ -89,7 +89,6 @@ function facts(it, previous) {
     "started by": requestLink(it.parent_request_id),
     "asked for": it.requested_model !== it.model && it.requested_model,
     levers: it.rewrites,
-    "fell back": it.fallback_reason,
   };
   return h(
     "dl",

@@ -2,7 +2,7 @@
 
 export const PERIOD = ["since", "until"];
 export const FILTERS = [...PERIOD, "project", "harness", "tag"]; // they stay from one view to the next
-export const FACETS = ["day", "kind", "model", "cause"]; // they come from the total that was clicked
+export const FACETS = ["day", "kind", "model", "cause", "user"]; // they come from the total that was clicked
 
 export function current() {
   const [view, query] = location.hash.replace(/^#\/?/, "").split("?");

@@ -7,7 +7,7 @@ import { adviceList, caveats, headline, nothing, totalsColumns } from "#parts.js
 import { FILTERS, here, pick, to } from "#route.js";
 import { column, pagedTable } from "#table.js";
 
-const GROUPINGS = { model: "Model", kind: "Kind", project: "Project", harness: "Agent" };
+const GROUPINGS = { model: "Model", kind: "Kind", project: "Project", harness: "Agent", user: "User" };
 const ADVICE_SHOWN = 3;
 
 let lastAdvice = {}; // shown while the next is worked out, so that a live page does not jump

@@ -6,7 +6,7 @@ import { count, dollars, plural, timeOfDay, tokens, when } from "#format.js";
 import { named } from "#names.js";
 import { headline, verdict } from "#parts.js";
 import { requestPanel } from "#request.js";
-import { here, PERIOD, pick } from "#route.js";
+import { here, PERIOD, pick, toRequest } from "#route.js";
 import { column, pagedTable } from "#table.js";
 
 const LEVELS = { prompt: "prompt", agent: "subagent", part: "what it added" };
@@ -31,8 +31,8 @@ const COLUMNS = [
 export async function session(route) {
   const loadRequest = (request) => load("request", { request }).catch(unlessLeftOut);
   const linked = route.session === undefined ? await load("request", { request: route.request ?? "" }) : null;
-  const id = route.session ?? linked.request.session_id ?? "";
-  const found = await load("session", { ...pick(route, PERIOD), session: id }).catch(unlessLeftOut);
+  const asked = route.session ?? linked.request.session_id ?? "";
+  const found = await load("session", { ...pick(route, PERIOD), session: asked }).catch(unlessLeftOut);
   if (!found && !linked) throw new LeftOut();
   if (!found) return [requestPanel(linked), note(prose("The rest of its session is in `cacheprof ui`."))];
 
@@ -41,14 +41,17 @@ export async function session(route) {
       ([name, fieldOf]) => route[name] === undefined || route[name] === (fieldOf(step) ?? ""),
     ),
   );
-  const chosenId = route.request ?? mostNotable(steps)?.id;
+  const chosenId = linked?.request.id ?? route.request ?? mostNotable(steps)?.id;
   const chosen = steps.findIndex((step) => step.id === chosenId);
   const details = linked ?? (chosenId && (await loadRequest(chosenId)));
-  const within = (changes) => here({ session: id, request: undefined, page: undefined, ...changes });
+  const within = (changes) =>
+    here({ session: found.session.id ?? "", request: undefined, page: undefined, ...changes });
   const hrefOf = (step) => step && within({ request: step.id });
-  const around = { previous: hrefOf(steps[chosen - 1]), next: hrefOf(steps[chosen + 1]) };
+  const hrefOfId = (id) => (found.steps.some((step) => step.id === id) ? hrefOf({ id }) : toRequest(id));
+  const around = { previous: hrefOf(steps[chosen - 1]), next: hrefOf(steps[chosen + 1]), hrefOfId };
   return [
     title(found.session),
+    steps.length < found.steps.length && note("These totals are the whole session's. Its requests below are filtered."),
     headline(found.session, { missesHref: within({ verdict: "MISS" }) }),
     found.tree && profile(found.tree, route, within),
     card(
