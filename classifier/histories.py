@@ -4,6 +4,7 @@ A message is taken as read only if it and all before it have the very same bytes
 """
 
 from collections import OrderedDict
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -37,10 +38,10 @@ class Histories:
         self._bytes = 0
 
     def read_request(self, source: bytes) -> Request:
-        try:
-            return self._read(source)
-        except (ValueError, LookupError, RecursionError):  # a full read names the fault, or mends it
-            return anthropic.read_request(parse_object(source))
+        if len(source) <= _MOST_BYTES:
+            with suppress(ValueError, LookupError, RecursionError):  # a full read names the fault, or mends it
+                return self._read(source)
+        return anthropic.read_request(parse_object(source))
 
     def _read(self, source: bytes) -> Request:
         fields = _FIELDS.decode(source)

@@ -78,17 +78,21 @@ def load_lines(db: DuckDBPyConnection, files: list[Path]) -> int:
         db,
         """SELECT * REPLACE (segment AS segment_id, id AS request_id, coalesce(start, 0) AS start)
            FROM (SELECT prompt.segment_id AS segment, id, unnest(pieces, recursive := true) FROM incoming)""",
-        is_live=batch.is_live,
+        may_repeat=_recent_pieces(db) if batch.is_live else "true",
     )
     db.execute("ALTER TABLE incoming DROP pieces")
     return _merge(db, batch)
 
 
-def add_pieces(db: DuckDBPyConnection, query: str, is_live: bool = False) -> None:
-    known = "pieces"
-    if is_live:  # it can repeat only a batch that came in just before, so a large ledger need not be searched
-        [(count,)] = db.execute("SELECT count(*) FROM pieces").fetchall()
-        known = f"(FROM pieces WHERE rowid >= {count - _RECENT_PIECES})"
+def _recent_pieces(db: DuckDBPyConnection) -> str:
+    """Live calls can repeat only a batch that came in just before, so a large ledger need not be searched."""
+    [(count,)] = db.execute("SELECT count(*) FROM pieces").fetchall()
+    return f"rowid >= {count - _RECENT_PIECES}"
+
+
+def add_pieces(db: DuckDBPyConnection, query: str, may_repeat: str) -> None:
+    """`may_repeat` is a condition on `pieces`, for those that the query might bring again."""
+    known = f"(FROM pieces WHERE {may_repeat})"
     db.execute(
         f"""INSERT INTO pieces BY NAME
             SELECT DISTINCT ON (segment_id, start) COLUMNS(lambda name: name NOT IN ('segment', 'id'))

@@ -131,10 +131,12 @@ def import_ledger(ledger: Ledger, other: Path) -> list[Export]:
         with frugal(other) as source, source.snapshot() as db:
             batches = list(_with_their_prompts(db, Path(folder)))
             [(count,)] = db.execute(f"COPY pieces TO {quote(pieces)}").fetchall()
+        with ledger.writing() as db:
+            [(last_own,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM pieces").fetchall()
         for start in range(0, count, _BATCH_PIECES):
             with ledger.writing() as db:
                 rows = _rows_of(pieces, start, _BATCH_PIECES)
-                merge.add_pieces(db, f"SELECT * EXCLUDE (file_row_number) FROM {rows}")
+                merge.add_pieces(db, f"SELECT * EXCLUDE (file_row_number) FROM {rows}", f"rowid <= {last_own}")
         return import_exports(ledger, batches)
 
 
