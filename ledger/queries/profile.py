@@ -71,14 +71,40 @@ class Node(Struct, kw_only=True):
     children: list["Node"] = field(default_factory=list)
 
 
+class Origin(Struct, frozen=True):
+    """A call that added to a share, and what that has cost since."""
+
+    request_id: str
+    session_id: str | None
+    started_at: datetime | None
+    tokens: int
+    cost_usd: float
+
+
+def _share_name(by: str) -> str:
+    column, otherwise = GROUPINGS[by]
+    return f"coalesce({column}, '[' || if(part = 'unattributed', {_PART}, {otherwise}) || ']')"
+
+
+def origins(calls: Calls, by: str, name: str, most: int) -> list[Origin]:
+    """Of the share with this name. The costliest come first."""
+    return calls.rows(
+        Origin,
+        f"""SELECT it.*, session_id, started_at
+            FROM (SELECT request_id, sum(tokens) AS tokens, sum(cost_usd) AS cost_usd FROM ({CARRY})
+                  WHERE {_share_name(by)} = $name GROUP BY 1 ORDER BY cost_usd DESC LIMIT {most}) it
+            JOIN requests ON id = request_id ORDER BY it.cost_usd DESC""",
+        name=name,
+    )
+
+
 def shares(calls: Calls, by: str) -> list[Share]:
     """The costliest first. They add up to the bill."""
-    column, otherwise = GROUPINGS[by]
-    otherwise = f"if(part = 'unattributed', {_PART}, {otherwise})"
+    column = GROUPINGS[by][0]
     timed = column if by in ("prompt", "agent") else "NULL::VARCHAR"
     calls.keep_by_session(
         "by_segment",
-        f"""SELECT {column} AS id, coalesce({column}, '[' || {otherwise} || ']') AS name, {_SUMS},
+        f"""SELECT {column} AS id, {_share_name(by)} AS name, {_SUMS},
                    sum(tokens) FILTER (part IN ('tools', 'skill_list', 'memory')) AS opening_tokens,
                    count(*) FILTER (part = 'tool_use' AND segment_id IS NULL) AS replies, max(calls) AS calls,
                    list(hash(call_id)) FILTER (part = 'tool_result' AND call_id IS NOT NULL AND NOT is_kept) AS results,

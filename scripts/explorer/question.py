@@ -30,6 +30,7 @@ class Question(Struct, frozen=True):
     request: str = ""
     by: Literal["kind", "model", "project", "harness", "user"] = "kind"
     part: Literal["tool", "server", "file", "skill", "part"] = "tool"
+    share: str = ""
     limit: Annotated[int, Meta(ge=1, le=_MOST_ROWS)] = DEFAULT_LIMIT
 
     @staticmethod

@@ -99,6 +99,11 @@ def shares(it: Context) -> Data:
     return {"shares": shown, "count": len(found), "requests": latest.count(), "all_requests": it.calls.count()}
 
 
+def origins(it: Context) -> Data:
+    asked = it.question
+    return {"origins": profile.origins(it.calls.latest(MOST_CALLS), asked.part, asked.share, asked.limit)}
+
+
 def miss_list(it: Context) -> Data:
     findings = misses.findings(it.calls, it.question.limit)
     summary = totals.summary(it.calls)
@@ -200,6 +205,7 @@ VIEWS: dict[str, Callable[[Context], Data]] = {
     "sessions": session_list,
     "flame": flame,
     "shares": shares,
+    "origins": origins,
     "misses": miss_list,
     "advice": review,
     "session": session,

@@ -235,3 +235,16 @@ def test_a_saved_page_names_no_work_and_says_what_it_covers_and_lacks(lab, page,
     lab.cli("report", "--html", path, "--names")
     assert [it in path.read_text() for it in ("secret-project", session, "Sandbox:")] == [True, True, False]
     assert page.errors == []
+
+
+@only_served
+def test_a_tools_cost_leads_to_the_request_that_added_most_of_it(lab, page, visit):
+    agent = lab.warm_agent()
+    agent.use("Read", 30_000)
+    costliest = lab.last.id
+    agent.ask("Thanks.")
+    visit("profile?part=tool")
+    page.get_by_role("link", name="Read", exact=True).click()
+    page.locator("#origins a").first.click()
+    expect(page.locator("#request h2")).to_contain_text(costliest)
+    expect(page.locator("#pieces tbody tr").first).to_contain_text("tool results: Read")

@@ -1,10 +1,10 @@
 import { load, saved, unlessLeftOut } from "#data.js";
 import { bar, card, h, link, note, switcher } from "#dom.js";
 import { descend, flameGraph, flameLegend, keyAt, keyOf, label } from "#flame.js";
-import { count, dollars, shortId, UNKNOWN } from "#format.js";
+import { count, dollars, shortId, tokens, UNKNOWN, when } from "#format.js";
 import { named } from "#names.js";
 import { lastCallsOnly } from "#parts.js";
-import { FILTERS, here, PERIOD, pick, to } from "#route.js";
+import { FILTERS, here, PERIOD, pick, to, toRequest } from "#route.js";
 import { column, cutShort, pagedTable } from "#table.js";
 
 const LEVELS = { project: "project", session: "session", prompt: "prompt", agent: "subagent", part: "what it added" };
@@ -24,9 +24,10 @@ const moneyColumns = (rows) => [
 export async function profile(route) {
   const part = route.part;
   const modes = switcher({ "": "Flame graph", ...PARTS }, part ?? "", (value) =>
-    here({ part: value || undefined, page: undefined }),
+    here({ part: value || undefined, share: undefined, page: undefined }),
   );
-  return card(["Where the money went", modes], await (part ? shares(route, part) : flame(route)));
+  const content = !part ? flame : route.share ? origins : shares;
+  return card(["Where the money went", modes], await content(route, part));
 }
 
 async function flame(route) {
@@ -103,8 +104,31 @@ async function shares(route, part) {
   ];
   return [
     lastCallsOnly(found, `profile --by ${part}`),
-    pagedTable(columns, found.shares, { id: "shares" }),
+    pagedTable(columns, found.shares, {
+      id: "shares",
+      hrefOf: (it) => !saved && here({ share: it.name, page: undefined }),
+    }),
     cutShort(found.shares.length, found.count, !saved),
     note(SPLIT),
+  ];
+}
+
+async function origins(route, part) {
+  const { origins } = await load("origins", { ...pick(route, FILTERS), part, share: route.share });
+  if (!origins.length) return note("No call in this selection added to that.");
+  const columns = [
+    column("request", (it) => h("code", shortId(it.request_id))),
+    column(
+      "session",
+      (it) => [h("code", shortId(it.session_id)), " ", named(it.session_id, it.session_id)],
+      "wide.brief",
+    ),
+    column("when", (it) => when(it.started_at), "optional"),
+    column("tokens", (it) => tokens(it.tokens), "number"),
+    column("cost since", (it) => dollars(it.cost_usd), "number"),
+  ];
+  return [
+    h("h3", "The costliest requests behind ", named(route.share, origins[0].session_id, route.share)),
+    pagedTable(columns, origins, { id: "origins", hrefOf: (it) => toRequest(it.request_id) }),
   ];
 }
