@@ -13,6 +13,8 @@ from classifier.json_values import obj, text
 from classifier.values import Json, Unreadable
 
 END_OF_STREAM = "cacheprof.done"  # the key of the event that stands for `data: [DONE]`
+# These split an object or an array, and leave what is inside unparsed.
+RAW_FIELDS, RAW_ITEMS = msgspec.json.Decoder(dict[str, msgspec.Raw]), msgspec.json.Decoder(list[msgspec.Raw])
 
 _SURROGATE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _FIRST_BYTE = re.compile(rb"\s*(.?)", re.DOTALL)

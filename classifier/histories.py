@@ -12,12 +12,11 @@ from msgspec import Raw
 
 from classifier.dialects import anthropic
 from classifier.dialects.builder import History
-from classifier.framing import parse_object
+from classifier.framing import RAW_FIELDS, RAW_ITEMS, parse_object
 from classifier.sequences import common_prefix
 from classifier.values import Request
 
 _MOST_BYTES = 12 * 2**20  # of bodies. Each is also held parsed
-_FIELDS, _MESSAGES = msgspec.json.Decoder(dict[str, Raw]), msgspec.json.Decoder(list[Raw])
 
 
 class _Last(NamedTuple):
@@ -44,8 +43,8 @@ class Histories:
         return anthropic.read_request(parse_object(source))
 
     def _read(self, source: bytes) -> Request:
-        fields = _FIELDS.decode(source)
-        sent = _MESSAGES.decode(fields["messages"])
+        fields = RAW_FIELDS.decode(source)
+        sent = RAW_ITEMS.decode(fields["messages"])
         key = hash(bytes(sent[0]))
         last = self._last.pop(key, _NOTHING)
         self._bytes -= last.size

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import msgspec
 
-from classifier.framing import without_lone_surrogates
+from classifier.framing import RAW_FIELDS, RAW_ITEMS, without_lone_surrogates
 from classifier.values import Json, Unreadable
 
 type Steps = tuple[int | str, ...]
@@ -14,7 +14,6 @@ type Steps = tuple[int | str, ...]
 _STEP = re.compile(r"\[(\d+)\]|(\w+)")
 _BEFORE_ITEM = re.compile(rb"\s*[\[,]\s*")
 _BEFORE_FIELD = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
-_ITEMS, _FIELDS = msgspec.json.Decoder(list[msgspec.Raw]), msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def steps_of(path: str) -> Steps:
@@ -62,9 +61,9 @@ def encode_edits(source: bytes, original: Any, edited: Any) -> bytes:
 def _changes(text: memoryview, offset: int, old: Any, new: Any) -> Iterator[tuple[int, int, Any]]:
     """Where each changed value starts and ends. `text` is the JSON of `old`, which starts at `offset`."""
     if type(old) is type(new) is dict and list(old) == list(new):
-        gap, children = _BEFORE_FIELD, zip(_FIELDS.decode(text).values(), old.values(), new.values(), strict=True)
+        gap, children = _BEFORE_FIELD, zip(RAW_FIELDS.decode(text).values(), old.values(), new.values(), strict=True)
     elif type(old) is type(new) is list and len(old) == len(new):
-        gap, children = _BEFORE_ITEM, zip(_ITEMS.decode(text), old, new, strict=True)
+        gap, children = _BEFORE_ITEM, zip(RAW_ITEMS.decode(text), old, new, strict=True)
     else:
         yield offset, offset + len(text), new
         return

@@ -5,7 +5,7 @@ from datetime import timedelta
 from msgspec.structs import asdict
 
 from ledger.errors import UserError
-from ledger.filters import day_named, start_of_day
+from ledger.filters import Filters, day_named, start_of_day
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import PROMPT, rebuild_usd
 from ledger.queries.totals import Summary, extent, summary
@@ -45,8 +45,7 @@ def _named(calls: Calls, name: str) -> Calls:
         if exact := calls.where(f"{column} = {quote(name)}"):
             return exact
     if day := day_named(name):
-        start, end = start_of_day(day), start_of_day(day + timedelta(1))
-        return calls.where(f"started_at >= '{start}' AND started_at < '{end}'")
+        return calls.filtered(Filters(since=start_of_day(day), until=start_of_day(day + timedelta(1))))
     selected = calls.where(f"starts_with(session_id, {quote(name)})")
     sessions = extent(selected).sessions
     if sessions != 1:

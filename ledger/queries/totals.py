@@ -210,10 +210,10 @@ def _by_local_period(calls: Calls, quarters: str, layout: str) -> str:
 
 def turns(calls: Calls, limit: int, kinds: tuple[str, ...] = ()) -> list[Turn]:
     """The last calls, oldest first. Unless they are asked for, counts of tokens are left out: they come in dozens."""
-    chosen = f"kind IN ({', '.join(map(quote, kinds))})" if kinds else "kind IS DISTINCT FROM 'token_count'"
+    chosen = calls.among("kind", kinds) if kinds else calls.where("kind IS DISTINCT FROM 'token_count'")
     columns = ", ".join(Turn.__struct_fields__)
     query = f"SELECT {columns} FROM (SELECT *, {PROMPT} AS prompt_tokens FROM calls) ORDER BY started_at DESC"
-    return calls.where(chosen).rows(Turn, f"{query} LIMIT {limit}")[::-1]
+    return chosen.rows(Turn, f"{query} LIMIT {limit}")[::-1]
 
 
 def extent(calls: Calls) -> Extent:

@@ -20,8 +20,7 @@ from scripts.explorer.document import document
 from scripts.explorer.question import DEFAULT_LIMIT, Question
 from scripts.explorer.views import VIEWS, Context, Data
 
-# These keep the file near 15 MB.
-_MOST_CALLS = 20_000
+# With MOST_CALLS, these keep the file near 15 MB.
 _ROWS_BEHIND_A_TOTAL = 100
 _OTHER_REQUESTS = 300  # that are not misses, and open all the same
 _MOST_GROUPS = 31  # of each grouping, whose sessions are listed
@@ -35,9 +34,9 @@ def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
     if not with_names:
         calls = anonymous(calls)
     listed = sessions.notable_sessions(calls, DEFAULT_LIMIT)
-    opened = calls.among("session_id", views.ids_within(listed, _MOST_CALLS))
+    opened = calls.among("session_id", views.ids_within(listed, views.MOST_CALLS))
     lists = list(_lists(calls, ledger))
-    session_answers = views.sessions_in_full(opened, _MOST_CALLS)
+    session_answers = views.sessions_in_full(opened)
     request_answers = views.requests_in_full(calls, _requests_to_open(calls, opened, lists), ledger=None)
     answers = [
         *lists,

@@ -149,8 +149,8 @@ def session(it: Context) -> Data:
     raise UserError("This session has no calls in the chosen period.")
 
 
-def sessions_in_full(calls: Calls, most_calls: int = MOST_CALLS) -> list[tuple[str | None, Data]]:
-    latest = calls.latest(most_calls)
+def sessions_in_full(calls: Calls) -> list[tuple[str | None, Data]]:
+    latest = calls.latest(MOST_CALLS)
     trees = {node.id: node for node in profile.tree(latest)}
     steps: dict[str | None, list[timeline.Step]] = {}
     for step in timeline.steps(latest):

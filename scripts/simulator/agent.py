@@ -27,9 +27,8 @@ class ProxyLine:
         self._provider = provider_url
 
     def send(self, path: str, headers: Headers, body: Json) -> bytes:
-        standing_in = {
-            "host": "api.anthropic.com"
-        }  # so that it has that seller's prices. The URL decides where it goes
+        # The header gives the calls that seller's prices. The URL decides where they go.
+        standing_in = {"host": "api.anthropic.com"}
         self._connection.request("POST", self._provider + path, json.dumps(body), standing_in | headers)
         return self._connection.getresponse().read()
 
