@@ -1,7 +1,7 @@
 """Tries each route as an agent would use it, since a server that answers 200 may still drop tools or cut prompts."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -11,8 +11,8 @@ from classifier.framing import parse
 from classifier.json_values import count, obj
 from classifier.routing.limits import prompt_room
 from classifier.routing.normalise import normalised
-from classifier.routing.routes import Fallback, Route
-from classifier.values import Identity, Json, Unreadable
+from classifier.routing.routes import Fallback, Route, route_for
+from classifier.values import Json, Unreadable
 from ledger.queries.routing import Seen
 
 _WEATHER_TOOL = {
@@ -29,17 +29,16 @@ class RouteHealth(Struct):
     calls_tools: bool | None = None
     context_tokens: int | None = None  # the least that it was found to hold
     problems: list[str] = []
-    matched_calls: int | None = None  # of those in the ledger
+    matched_calls: int | None = None  # of those in the ledger, how many it would have been sent
     agent_types_seen: list[str] = []
 
 
-def routes_health(routes: Iterable[Route], seen: list[Seen]) -> list[RouteHealth]:
+def routes_health(routes: Sequence[Route], seen: list[Seen]) -> list[RouteHealth]:
     found = []
     for route in routes:
         health = asyncio.run(_health(route))
         if seen:
-            matched = (it for it in seen if route.when.holds(Identity(it.harness, it.kind, "", it.agent_type)))
-            health.matched_calls = sum(it.requests for it in matched)
+            health.matched_calls = sum(it.requests for it in seen if route_for(it.identity, routes) is route)
             health.agent_types_seen = list(dict.fromkeys(it.agent_type for it in seen if it.agent_type))
         found.append(health)
     return found

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from classifier.routing.limits import FORK, REASONS, ROUTABLE, prompt_room
+from classifier.values import Identity
 from classifier.wording import dollars, duration, percent, plural
 from ledger.queries import quota
 from ledger.queries.calls import Calls
@@ -48,6 +49,10 @@ class Seen(Struct, frozen=True):
     kind: str
     agent_type: str | None
     requests: int
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.harness, self.kind, "", self.agent_type)
 
 
 class Routable(Struct, frozen=True):

@@ -92,4 +92,4 @@ def _route(route: RouteHealth) -> Iterator[RenderableType]:
     yield from (indented(text(problem, "yellow"), 9) for problem in route.problems)
     if route.matched_calls == 0:
         types = f" The types of subagent there: {', '.join(route.agent_types_seen)}." if route.agent_types_seen else ""
-        yield indented(text(f"No call in the ledger would have matched it.{types}", "yellow"), 9)
+        yield indented(text(f"No call in the ledger would have gone to it.{types}", "yellow"), 9)

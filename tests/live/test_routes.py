@@ -14,6 +14,9 @@ import pytest
 
 from classifier.dialects import anthropic
 from classifier.framing import events
+from classifier.routing.routes import Route
+from ledger.queries.routing import Seen
+from scripts.route_check import routes_health
 from scripts.simulator.agent import prose, text
 from scripts.simulator.provider import Response
 from scripts.simulator.server import serving
@@ -190,6 +193,17 @@ def test_doctor_finds_a_server_that_drops_tools_or_cuts_prompts(tmp_path):
     assert "answered 500" in routes_on(LocalServer(edit=FAILURES["error"]), status=1)["problems"][0]
     config = write_routes(tmp_path / "config.yaml", f"127.0.0.1:{free_port()}")
     assert "cannot be reached" in squeezed(cli("doctor", "--config", config, status=1).output)
+
+
+def test_doctor_counts_only_the_calls_that_a_route_would_be_sent():
+    def route(**when):
+        return Route(when=when, url=f"127.0.0.1:{free_port()}", model="small", context_tokens=8000)
+
+    seen = [
+        Seen("claude-code", "subagent", kind, calls) for kind, calls in (("Explore", 1), ("Plan", 20), ("fork", 300))
+    ]
+    routes = [route(agent_type="Explore"), route(kind="subagent"), route(agent_type="Plan")]
+    assert [it.matched_calls for it in routes_health(routes, seen)] == [1, 20, 0]
 
 
 def test_a_simulated_run_calls_no_route(ledger, tmp_path):
