@@ -1,32 +1,36 @@
-"""Reads only what is new in a request, since each turn repeats the last one's messages byte for byte.
+"""Reads only what is new in a request, since each turn repeats the last one's tools and messages byte for byte.
 
-A message is taken as read only if it and all before it have the very same bytes, so the result is that of a full read.
+An item of a list is taken as read only if it and all before it have the very same bytes, so the result is that of a
+full read.
 """
 
 from collections import OrderedDict
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from classifier.dialects import anthropic
 from classifier.dialects.builder import History
-from classifier.framing import RAW_FIELDS, RAW_ITEMS, parse_object
+from classifier.framing import parse_object
+from classifier.json_values import items
 from classifier.sequences import common_prefix
-from classifier.values import Request
+from classifier.values import Json, Request
 
 _MOST_BYTES = 12 * 2**20  # of bodies. Each is also held parsed
+# A body with the items of its lists left unparsed.
+_OUTLINE = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Any] | str | int | float | bool | None])
 
 
 class _Last(NamedTuple):
     size: int
-    sent: list[Raw]
-    messages: list[object]
+    outline: Json
+    body: Json
     history: History
 
 
-_NOTHING = _Last(0, [], [], History())
+_NOTHING = _Last(0, {}, {}, History())
 
 
 class Histories:
@@ -43,17 +47,20 @@ class Histories:
         return anthropic.read_request(parse_object(source))
 
     def _read(self, source: bytes) -> Request:
-        fields = RAW_FIELDS.decode(source)
-        sent = RAW_ITEMS.decode(fields["messages"])
-        key = hash(bytes(sent[0]))
+        outline: Json = _OUTLINE.decode(source)
+        key = hash(bytes(items(outline["messages"])[0]))
         last = self._last.pop(key, _NOTHING)
         self._bytes -= last.size
-        known = common_prefix(last.sent, sent)
-        messages = last.messages[:known] + list(map(msgspec.json.decode, sent[known:]))
-        body = {name: messages if name == "messages" else msgspec.json.decode(it) for name, it in fields.items()}
-        history = last.history.first(known)
+        body, known = dict(outline), {}
+        for name, sent in outline.items():
+            if type(sent) is list:
+                known[name] = count = common_prefix(items(last.outline.get(name)), sent)
+                body[name] = items(last.body.get(name))[:count] + list(map(msgspec.json.decode, sent[count:]))
+        history = last.history.first(known["messages"])
+        if known.get("tools") == len(items(body.get("tools"))) == len(items(last.body.get("tools"))):
+            history.tools = last.history.tools
         request = anthropic.read_request(body, history)
-        self._keep(key, _Last(len(source), sent, messages, history))
+        self._keep(key, _Last(len(source), outline, body, history))
         return request
 
     def _keep(self, key: int, last: _Last) -> None:

@@ -198,16 +198,23 @@ class Reply(Struct, kw_only=True):
 
     def passages(self) -> list[Output]:
         """The fragments joined: each stretch of text or thought, and each tool call with its arguments as JSON."""
-        runs: list[list[Output]] = []
-        for output in self.outputs:
-            is_new_call = output.name or (output.call_id and runs and output.call_id != runs[-1][0].call_id)
-            if is_new_call or not runs or runs[-1][0].type != output.type:
-                runs.append([])
-            runs[-1].append(output)
-        return [Output(run[0].type, "".join(it.text for it in run), run[0].name, run[0].call_id) for run in runs]
+        return _joined(self.outputs)
+
+    def tool_calls(self) -> list[Output]:
+        return [it for it in _joined([it for it in self.outputs if it.type == "tool_use"]) if it.name]
 
     @property
     def usage(self) -> Usage | None:
         if len(self.charges) < 2:
             return self.charges[0].usage if self.charges else None
         return sum((charge.usage for charge in self.charges[1:]), self.charges[0].usage)
+
+
+def _joined(fragments: list[Output]) -> list[Output]:
+    runs: list[list[Output]] = []
+    for output in fragments:
+        is_new_call = output.name or (output.call_id and runs and output.call_id != runs[-1][0].call_id)
+        if is_new_call or not runs or runs[-1][0].type != output.type:
+            runs.append([])
+        runs[-1].append(output)
+    return [Output(run[0].type, "".join(it.text for it in run), run[0].name, run[0].call_id) for run in runs]

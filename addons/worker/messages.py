@@ -4,9 +4,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from classifier.sockets import SocketEvent
+from classifier.sockets import Frame, SocketEvent
 from classifier.values import Exchange, Labels
 from ledger.config import Config
+
+_OVERHEAD_BYTES = 2000
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -28,3 +30,10 @@ class Flush(Struct, frozen=True):
 
 
 type Message = Exchange | SocketEvent | Config | Flush
+
+
+def size_of(message: Message) -> int:
+    """About how much memory it takes."""
+    if isinstance(message, Exchange):
+        return _OVERHEAD_BYTES + len(message.request_body) + len(message.response_body)
+    return _OVERHEAD_BYTES + (len(message.content) if isinstance(message, Frame) else 0)

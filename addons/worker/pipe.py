@@ -16,7 +16,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from addons.worker.messages import Flush, Message, Settings
+from addons.worker.messages import Flush, Message, Settings, size_of
 from classifier.sockets import Frame, Opened, SocketEvent
 from classifier.values import Exchange
 from ledger.config import Config
@@ -26,7 +26,6 @@ from ledger.row import Row
 logger = logging.getLogger(__name__)
 
 MAX_BACKLOG_BYTES = 512 * 2**20
-_MESSAGE_OVERHEAD = 2000
 _SOURCE_ROOT = Path(__file__).parents[2]
 
 
@@ -78,14 +77,14 @@ class WorkerPipe:
         self._faults.summarise()
 
     def _put(self, message: Message) -> None:
-        self._queued += _size(message)
+        self._queued += size_of(message)
         self._queue.put(message)
 
     def _feed(self) -> None:
         with self._faults.survive("start its worker"):
             self._input()
         while (message := self._queue.get()) is not None:
-            self._sent += _size(message)
+            self._sent += size_of(message)
             with self._faults.survive("hand a call to its worker"):
                 _write(message, self._input())
         self._end_worker()
@@ -142,9 +141,3 @@ class WorkerPipe:
 def _write(message: object, pipe: IO[bytes]) -> None:
     pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
     pipe.flush()
-
-
-def _size(message: Message) -> int:
-    if isinstance(message, Exchange):
-        return _MESSAGE_OVERHEAD + len(message.request_body) + len(message.response_body)
-    return _MESSAGE_OVERHEAD + (len(message.content) if isinstance(message, Frame) else 0)

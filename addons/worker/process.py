@@ -12,9 +12,11 @@ import pickle
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
 
+from addons.worker.arrivals import arrivals, open_input
 from addons.worker.messages import Flush, Message, Settings
 from classifier.sockets import Sockets
 from classifier.values import Exchange
@@ -63,13 +65,12 @@ class Worker:
 
                 self._spans = otel.Spans()
 
-    def serve(self, pipe: BinaryIO) -> None:
+    def serve(self, messages: Iterable[Message]) -> None:
         keeper = threading.Thread(target=self._keep_house)
         keeper.start()
         try:
-            with suppress(EOFError, pickle.UnpicklingError):  # a killed proxy can leave half a message
-                while True:
-                    self._handle(pickle.load(pipe))
+            for message in messages:
+                self._handle(message)
         finally:
             self._stopping.set()
             self._unmoved.set()
@@ -142,10 +143,11 @@ def main() -> None:
     os.nice(10)  # forwarding comes first
     outbox = Outbox(sys.stdout.buffer)
     logging.getLogger().addHandler(outbox)
-    worker = Worker(pickle.load(sys.stdin.buffer), outbox)
+    pipe = open_input(sys.stdin.fileno())
+    worker = Worker(pickle.load(pipe), outbox)
     gc.freeze()  # a parsed body is thousands of containers with no cycles, so collecting often only costs time
     gc.set_threshold(50_000)
-    worker.serve(sys.stdin.buffer)
+    worker.serve(arrivals(pipe))
     os._exit(0)  # everything is saved, and the proxy is waiting
 
 

@@ -56,9 +56,9 @@ class Hierarchy:
         return Place(user_prompt_id, agent_id, inherited.parent_request_id)
 
     def note_delegations(self, trace: Trace, call: Call) -> None:
-        for tool, arguments in ((it.name, it.text) for it in call.reply.passages() if it.name):
-            if _STARTS_AN_AGENT.search(tool):
-                tasks = {self._hasher.digest("user", text) for text in _texts_in(arguments)}
+        for tool_call in call.reply.tool_calls():
+            if _STARTS_AN_AGENT.search(tool_call.name or ""):
+                tasks = {self._hasher.digest("user", text) for text in _texts_in(tool_call.text)}
                 self._session(trace.session_id).unclaimed.append(_Delegation(trace, tasks))
 
     def _claim_parent(self, trace: Trace, session: _Session) -> Trace | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -180,13 +181,15 @@ def trace_of(call_id: str, call: Call, rules: CacheRules, hasher: Fingerprinter,
         trace,
         blocks=blocks,
         summary=summary,
-        turns=trace.turns
-        if trace.has_gaps
-        else [role for role, _ in groupby(it.role for it in blocks)].count("assistant"),
+        turns=trace.turns if trace.has_gaps else _replies_in(blocks),
         digests=tuple([block.digest for block in blocks]),
         head=next((index for index, block in enumerate(blocks) if block.section == "messages"), len(blocks)),
         size=sum([block.size for block in blocks]),
     )
+
+
+def _replies_in(blocks: Sequence[Block]) -> int:
+    return [role for role, _ in groupby(blocks, attrgetter("role"))].count("assistant")
 
 
 def _after_held_history(trace: Trace, sent: tuple[Block, ...], parent: Trace) -> Trace:

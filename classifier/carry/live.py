@@ -101,7 +101,6 @@ def _reply_items(reply: Reply) -> list[Item]:
         for part, kind in (("thinking", "thinking"), ("assistant", "text"))
         if (size := sum(len(it.text) + 1 for it in reply.outputs if it.type == kind))
     ]
-    for call in reply.passages():
-        if call.name:
-            items.append(tool_call(call.name, call.call_id, call.text, len(call.name) + len(call.text)))
+    for call in reply.tool_calls():
+        items.append(tool_call(call.name, call.call_id, call.text, len(call.name or "") + len(call.text)))
     return with_hidden_thinking(items, reply.usage)

@@ -1,6 +1,6 @@
 """The Anthropic Messages API, also as Bedrock, Vertex, Foundry and OpenRouter serve it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -30,17 +30,13 @@ ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 def read_request(body: Json, history: History | None = None) -> Request:
-    """`history` has its first messages, read already, and is given the rest."""
+    """`history` has what has been read of it already, and is given the rest."""
+    history, tools = history or History(), list(map(obj, items(body.get("tools"))))
+    history.tools = history.tools or _read_tools(tools)
     prompt = PromptBuilder()
-    deferred = []
-    for index, tool in enumerate(map(obj, items(body.get("tools")))):
-        if tool.get("defer_loading"):
-            deferred.append(text(tool.get("name")))
-            prompt.mark(f"tools[{index}]", tool.get("cache_control"))
-        else:
-            prompt.tool(f"tools[{index}]", tool, name(tool.get("name") or tool.get("type")))
+    prompt.extend(history.tools)
     attribution = _read_system(prompt, body.get("system"))
-    history, messages = history or History(), items(body.get("messages"))
+    messages = items(body.get("messages"))
     for index in range(len(history.ends), len(messages)):
         message, path = obj(messages[index]), f"messages[{index}].content"
         _read_content(history, path, "messages", _ROLE(message.get("role")), message.get("content"))
@@ -53,11 +49,21 @@ def read_request(body: Json, history: History | None = None) -> Request:
         model=name(body.get("model")),
         settings=_settings(body),
         attribution=attribution,
-        deferred_tools=deferred,
+        deferred_tools=[text(tool.get("name")) for tool in tools if tool.get("defer_loading")],
         parent_id=name((thread or obj(body.get("diagnostics"))).get("previous_message_id")),
         delta=thread.get("type") == "continue",
         server_state=bool(thread),
     )
+
+
+def _read_tools(tools: list[Json]) -> PromptBuilder:
+    prompt = PromptBuilder()
+    for index, tool in enumerate(tools):
+        if tool.get("defer_loading"):
+            prompt.mark(f"tools[{index}]", tool.get("cache_control"))
+        else:
+            prompt.tool(f"tools[{index}]", tool, name(tool.get("name") or tool.get("type")))
+    return prompt
 
 
 def _read_system(prompt: PromptBuilder, system: Any) -> str | None:
@@ -133,11 +139,12 @@ def read_reply(events: Iterable[Json]) -> Reply:
     is_billed_refusal = False
     for event in events:
         kind = event.get("type")
-        is_billed_refusal |= kind != "content_block_delta" and _has_billed_refusal(event)
         if kind == "content_block_delta":
-            reply.outputs.extend(_outputs(obj(event.get("delta"))))
-        elif kind == "content_block_start":
-            reply.outputs.extend(_outputs(obj(event.get("content_block"))))
+            reply.outputs += _outputs(obj(event.get("delta")))
+            continue
+        is_billed_refusal |= _has_billed_refusal(event)
+        if kind == "content_block_start":
+            reply.outputs += _outputs(obj(event.get("content_block")))
         elif kind == "message_stop":
             reply.complete = True
         elif kind == "error" or event.get("error"):
@@ -167,8 +174,8 @@ def read_reply(events: Iterable[Json]) -> Reply:
 def _has_billed_refusal(event: Json) -> bool:
     """One that ends the reply, or one that a fallback follows."""
     holders = (event, event.get("delta"), event.get("content_block"), *items(event.get("content")))
-    reasons = (obj(it.get("stop_details") or it.get("trigger")) for it in map(obj, holders))
-    return any(reason.get("category") in _BILLED_REFUSALS for reason in reasons)
+    reasons = [it.get("stop_details") or it.get("trigger") for it in holders if type(it) is dict]
+    return any(obj(reason).get("category") in _BILLED_REFUSALS for reason in reasons if reason)
 
 
 def _server_edit(message: Json) -> str | None:
@@ -182,15 +189,16 @@ def read_diagnosis(diagnostics: Any) -> str | None:
     return name(obj(reason).get("type") or reason)
 
 
-def _outputs(block: Json) -> Iterator[Output]:
+def _outputs(block: Json) -> list[Output]:
     if "text" in block:
-        yield Output("text", text(block["text"]))
-    elif "thinking" in block:
-        yield Output("thinking", text(block["thinking"]))
-    elif "partial_json" in block:
-        yield Output("tool_use", text(block["partial_json"]))
-    elif _TYPES.get(text(block.get("type"))) == "tool_use":
-        yield Output("tool_use", as_json(block.get("input")), name(block.get("name")), name(block.get("id")))
+        return [Output("text", text(block["text"]))]
+    if "thinking" in block:
+        return [Output("thinking", text(block["thinking"]))]
+    if "partial_json" in block:
+        return [Output("tool_use", text(block["partial_json"]))]
+    if _TYPES.get(text(block.get("type"))) == "tool_use":
+        return [Output("tool_use", as_json(block.get("input")), name(block.get("name")), name(block.get("id")))]
+    return []
 
 
 def read_usage(reported: Json) -> Usage:

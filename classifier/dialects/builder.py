@@ -70,10 +70,11 @@ class PromptBuilder:
 
 
 class History(PromptBuilder):
-    """A prompt's messages alone, which the next turn can take up from any message on."""
+    """A prompt's messages, which the next turn can take up from any message on, and its tools beside them."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.tools: PromptBuilder | None = None
         self.ends: list[tuple[int, int]] = []  # how many parts and markers there were after each message
 
     def end_message(self) -> None:

@@ -110,7 +110,7 @@ class _Batch(NamedTuple):
     @classmethod
     def of(cls, db: DuckDBPyConnection) -> Self:
         query = """SELECT min(started_at) - INTERVAL 1 DAY, bool_or(source IN ('transcript', 'har')),
-                          bool_and(source = 'proxy'), count(*) - count(id), count(id) > count(DISTINCT id)
+                          bool_and(source = 'proxy'), count(*) - count(id), count(id) > list_unique(list(id))
                    FROM incoming"""
         return cls(*db.execute(query).fetchall()[0])
 

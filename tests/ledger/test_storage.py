@@ -1,5 +1,6 @@
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -113,8 +114,7 @@ def test_a_full_disk_holds_rows_until_there_is_room(lab, monkeypatch):
 def test_kill_9_during_creation_and_batches_loses_and_repeats_nothing(lab):
     mover = """if True:
         import sys, pathlib
-        from classifier.carry.context import Piece
-from ledger.ledger import Ledger
+        from ledger.ledger import Ledger
         print(flush=True)
         while True:
             with Ledger(pathlib.Path(sys.argv[1])).writing():
@@ -127,6 +127,7 @@ from ledger.ledger import Ledger
             while time.monotonic() < deadline:
                 lab.record(MESSAGES, ask(), message())
             process.kill()
+        assert process.returncode == -signal.SIGKILL
         if lab.ledger.exists():
             lab.cli("repair")  # a kill can tear a checkpoint
     assert query(lab.ledger, COUNT) == [(len(lab.rows),) * 2]
