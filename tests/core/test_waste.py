@@ -96,6 +96,12 @@ def test_every_command_gives_the_same_figure(lab):
     lab.cli("check", "--max-wasted-usd", lab.wasted * 0.999, status=1)
 
 
+def with_the_same_key(lab, tmp_path, monkeypatch):
+    """The key picks a sketch's samples, and which of its short hashes match by chance."""
+    monkeypatch.setattr("ledger.recording.recorder.hash_key", lambda ledger: hash_key(lab.ledger))
+    return Lab(tmp_path / "other.duckdb")
+
+
 @pytest.mark.parametrize("bound", [("MAX_TRACES", 3), ("MAX_BLOCKS", 30)])
 @pytest.mark.parametrize(
     ("program", "fault"),
@@ -104,15 +110,14 @@ def test_every_command_gives_the_same_figure(lab):
 def test_a_full_memory_changes_no_answer(lab, tmp_path, monkeypatch, bound, program, fault):
     program.play(lab, fault)
     monkeypatch.setattr(memory, *bound)
-    monkeypatch.setattr("ledger.recording.recorder.hash_key", lambda ledger: hash_key(lab.ledger))  # it picks samples
-    forgetful = Lab(tmp_path / "forgetful.duckdb")
+    forgetful = with_the_same_key(lab, tmp_path, monkeypatch)
     program.play(forgetful, fault)
     assert (forgetful.wasted, causes(forgetful)) == (pytest.approx(lab.wasted), causes(lab))
 
 
-def test_a_restart_after_every_call_changes_no_answer(lab, tmp_path):
+def test_a_restart_after_every_call_changes_no_answer(lab, tmp_path, monkeypatch):
     Program(0).play(lab, "question first")
-    restarted = Lab(tmp_path / "restarted.duckdb")
+    restarted = with_the_same_key(lab, tmp_path, monkeypatch)
     restarted.wait = lambda seconds: (Lab.wait(restarted, seconds), restarted.restart())
     Program(0).play(restarted, "question first")
     assert restarted.wasted == pytest.approx(lab.wasted)
