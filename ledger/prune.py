@@ -9,7 +9,7 @@ from ledger.queries.calls import Calls
 from ledger.recording.faults import Faults
 from ledger.recording.running_totals import RunningTotals
 from ledger.recording.traces import SavedTraces
-from ledger.storage import state
+from ledger.storage import pruned, state
 from ledger.storage.payloads import PayloadRing
 
 
@@ -22,10 +22,12 @@ def prune(ledger: Ledger, filters: Filters, up_to: datetime | None) -> None:
         with working:
             traces.forget(calls.column(str, query, saved=traces.ids()))
         PayloadRing(working).clear()
+        db.begin()
+        pruned.remember(db, calls.condition)
         db.execute(
-            f"""BEGIN; DELETE FROM requests WHERE {calls.condition};
+            f"""DELETE FROM requests WHERE {calls.condition};
                 DELETE FROM prompts WHERE NOT EXISTS (FROM requests WHERE conversation_id = prompts.conversation_id);
-                DELETE FROM pieces WHERE NOT EXISTS (FROM prompts WHERE segment_id = pieces.segment_id);
-                COMMIT"""
+                DELETE FROM pieces WHERE NOT EXISTS (FROM prompts WHERE segment_id = pieces.segment_id)"""
         )
+        db.commit()
         RunningTotals(working).clear()

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from duckdb import DuckDBPyConnection
 
+from ledger.storage import pruned
 from ledger.storage.literals import literal_path
 from ledger.storage.schema import columns
 
@@ -73,6 +74,7 @@ def load_lines(db: DuckDBPyConnection, files: list[Path]) -> int:
         },
     )
     batch = _Batch.of(db)
+    db.begin()
     # First, since a call that turns out to be a repeat may still open a segment that later calls carry.
     add_pieces(
         db,
@@ -80,8 +82,10 @@ def load_lines(db: DuckDBPyConnection, files: list[Path]) -> int:
            FROM (SELECT prompt.segment_id AS segment, id, unnest(pieces, recursive := true) FROM incoming)""",
         may_repeat=_recent_pieces(db) if batch.is_live else "true",
     )
-    db.execute("ALTER TABLE incoming DROP pieces")
-    return _merge(db, batch)
+    if batch.is_indirect:
+        pruned.drop_from_incoming(db)
+    _merge(db, batch)
+    return batch.torn
 
 
 def _recent_pieces(db: DuckDBPyConnection) -> str:
@@ -115,20 +119,18 @@ class _Batch(NamedTuple):
         return cls(*db.execute(query).fetchall()[0])
 
 
-def merge_incoming(db: DuckDBPyConnection) -> int:
-    """Moves the temporary table `incoming`, which has the columns of `requests` and a `prompt`.
-
-    Returns how many of its rows had no id.
-    """
-    return _merge(db, _Batch.of(db))
+def merge_incoming(db: DuckDBPyConnection) -> None:
+    """Moves the temporary table `incoming`, which has the columns of `requests` and a `prompt`."""
+    db.begin()
+    _merge(db, _Batch.of(db))
 
 
-def _merge(db: DuckDBPyConnection, batch: _Batch) -> int:
+def _merge(db: DuckDBPyConnection, batch: _Batch) -> None:
+    """Ends the transaction that the caller began."""
     earliest, is_indirect, is_live, torn, has_repeats = batch
     # Only a transcript repeats a call under a later date, so live rows need not search the whole ledger.
     known = "requests" if is_indirect or earliest is None else f"(FROM requests WHERE started_at >= '{earliest}')"
     overlaps = f"SELECT 1 FROM {known} WHERE source IN ('transcript', 'har') OR id IN (SELECT id FROM incoming) LIMIT 1"
-    db.begin()
     if torn or has_repeats:
         db.execute(
             """DELETE FROM incoming WHERE rowid IN (SELECT rowid FROM incoming QUALIFY id IS NULL
@@ -156,13 +158,13 @@ def _merge(db: DuckDBPyConnection, batch: _Batch) -> int:
     if not is_live:  # a pruned call may have left its blocks for the calls that build on them
         db.execute("DELETE FROM prompts WHERE request_id IN (SELECT id FROM incoming WHERE prompt IS NOT NULL)")
     db.execute(
-        """INSERT INTO requests BY NAME SELECT * EXCLUDE (prompt) FROM incoming;
+        """INSERT INTO requests BY NAME
+               SELECT COLUMNS(lambda name: name NOT IN ('prompt', 'pieces')) FROM incoming;
            INSERT INTO prompts BY NAME SELECT unnest(prompt) FROM incoming WHERE prompt IS NOT NULL"""
     )
     if is_indirect:
         db.execute(_LINK_SUBAGENTS)
     db.execute("COMMIT; DROP TABLE incoming")
-    return int(torn)
 
 
 def _drop_weaker(db: DuckDBPyConnection, table: str, stronger: str) -> None:

@@ -18,7 +18,7 @@ _BAD_SHOWN = 5
 @ledger_option
 @config_option
 @click.option("--tag", help="Record this tag on the calls of captures, HAR files and transcripts.")
-@click.option("--again", is_flag=True, help="Also read files that have not changed since the last import.")
+@click.option("--again", is_flag=True, help="Also read files that have not changed, and take back pruned calls.")
 @json_option
 def command(
     paths: tuple[str, ...], ledger: Path, config: str | None, tag: str | None, again: bool, as_json: bool
@@ -59,7 +59,9 @@ def _tell(outcomes: list[Outcome], added: int, unchanged: int) -> None:
             click.echo(safe(f"{it.path}: {skipped}"), err=True)
     parts = [f"Added {plural(added, 'call')} from {plural(len(outcomes), 'file')}"]
     if (repeated := sum(it.calls for it in outcomes) - added) > 0:
-        parts.append(f"{repeated:,} more were repeats, of calls in the ledger or in a resumed or forked session")
+        parts.append(
+            f"{repeated:,} more were in the ledger already, repeated in a resumed or forked session, or pruned"
+        )
     if unchanged:
         parts.append(f"{plural(unchanged, 'file')} unchanged")
     click.echo(f"{'; '.join(parts)}.")

@@ -21,7 +21,7 @@ def command(ledger: Path, filters: Filters, yes: bool, as_json: bool) -> None:
     if not any(filters):
         raise click.UsageError("Say what to delete, for example --until 90d or --session ID.")
     with Ledger(ledger).calls(filters) as calls:
-        doomed, was_imported = extent(calls), bool(calls.where("source = 'transcript'"))
+        doomed = extent(calls)
     if doomed.requests:
         span = " to ".join(local(end, "%Y-%m-%d %H:%M") for end in (doomed.first_at, doomed.last_at))
         size = f"{plural(doomed.requests, 'call')} in {plural(doomed.sessions, 'session')}"
@@ -33,5 +33,3 @@ def command(ledger: Path, filters: Filters, yes: bool, as_json: bool) -> None:
         print_json({"deleted": doomed.requests})
     else:
         show(f"Deleted {plural(doomed.requests, 'call')}.")
-        if was_imported:
-            show("`import` brings a transcript's calls back if that file changes, or with --again.")

@@ -11,7 +11,8 @@ from classifier.values import Labels
 from ledger.errors import UserError
 from ledger.ledger import Ledger, LedgerBusy, frugal
 from ledger.recording.running_totals import forget_running_totals
-from ledger.storage import imported
+from ledger.storage import imported, pruned
+from ledger.storage.version import version_of
 from ledger.transfer import parquet
 from ledger.transfer.sources import DAMAGED, Format, format_of
 from scripts.importing.outcome import Outcome
@@ -23,8 +24,10 @@ def import_changed(
 ) -> tuple[list[Outcome], int]:
     """What came of each file that the ledger does not know, and how many calls that added."""
     opened = Ledger(ledger)
-    with opened.calls() as calls:
-        before, known = calls.count(), set() if again else set(calls.column(str, "FROM imported_files"))
+    before, known = _contents(opened)
+    if again:
+        known = set()
+        _forget_prunes(opened)
     # Another ledger may have rows waiting in its inbox, which its own size does not show.
     fresh = [path for path in signatures if signatures[path] not in known or path.suffix == ".duckdb"]
     reading = _import_files(fresh, ledger, config, tag)
@@ -37,6 +40,22 @@ def import_changed(
         known = set(calls.column(str, "FROM imported_files"))
         imported.remember(ledger, (it for path, it in signatures.items() if it in known and path.suffix != ".duckdb"))
         return outcomes, calls.count() - before if fresh else 0
+
+
+def _contents(ledger: Ledger) -> tuple[int, set[str]]:
+    """How many calls it has, and the signatures of the files that it has read."""
+    if not version_of(ledger.path):  # an empty stand-in would take as long to make as the ledger itself
+        return 0, set()
+    with ledger.calls() as calls:
+        return calls.count(), set(calls.column(str, "FROM imported_files"))
+
+
+def _forget_prunes(ledger: Ledger) -> None:
+    with ledger.calls() as calls:
+        has_any = pruned.has_any(calls.db)
+    if has_any:
+        with ledger.writing() as db:
+            pruned.forget(db)
 
 
 def _settle(ledger: Ledger, signatures: list[str]) -> None:

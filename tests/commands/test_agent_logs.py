@@ -151,7 +151,7 @@ def test_a_pruned_call_that_returns_as_a_transcript_is_not_exported_again(lab, t
     lab.cli("export", tmp_path / "team")
     lab.cli("prune", "--harness", "unknown", "--yes")
     write(".pi/agent/sessions/shop/a.jsonl", *pi_session())
-    assert len(imported(lab.ledger)) == 1
+    assert lab.json("import", "--again")["added"] == 1
     lab.cli("export", tmp_path / "team")
     assert len(list((tmp_path / "team").rglob("*.parquet"))) == 1
 

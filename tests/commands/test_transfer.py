@@ -210,6 +210,28 @@ def test_importing_pruned_calls_again_stores_their_blocks_once(ledger):
     assert query(ledger, "SELECT count(*) FROM prompts") == [(4,)]
 
 
+def test_pruned_calls_stay_away_when_their_transcript_grows(lab, tmp_path):
+    lines = [reply_line(f"m{number}", number, usage(number + 1)) for number in range(5)]
+    del lines[2]["message"]["id"]
+    session = {"x-claude-code-session-id": "s"}
+    lab.record(MESSAGES, ask(), message(usage(2), id="m1"), session)
+    lab.record(MESSAGES, ask(), message(usage(3), id="not logged"), session)
+    transcript = write_lines(tmp_path / "s.jsonl", lines[:4])
+    assert imported(lab.ledger, transcript)["added"] == 2
+    assert lab.json("prune", "--until", "2027-01-02T09:00:03Z", "--yes")["deleted"] == 3
+
+    assert imported(lab.ledger, write_lines(transcript, lines))["added"] == 1
+    assert query(lab.ledger, "SELECT response_id FROM requests ORDER BY 1") == [("m3",), ("m4",)]
+    assert imported(lab.ledger, transcript, "--again")["added"] == 3
+
+
+def test_an_export_restores_pruned_calls(ledger, transcripts, tmp_path):
+    imported(ledger)
+    cli("export", tmp_path / "out", "--ledger", ledger)
+    cli("prune", "--session", "s", "--yes", "--ledger", ledger)
+    assert imported(ledger, tmp_path / "out")["added"] == 3
+
+
 def test_a_transcript_is_not_taken_for_a_har_by_its_name(ledger, tmp_path):
     assert imported(ledger, write_lines(tmp_path / "my.harness.jsonl", [reply_line("m1", 0, usage())]))["added"] == 1
 

@@ -1,0 +1,1 @@
+CREATE TABLE pruned (mark UBIGINT NOT NULL);
