@@ -8,6 +8,7 @@ from classifier.cache.blocks import Fingerprinter
 from classifier.wording import short_id
 from ledger.storage.paths import hash_key
 from ledger.transfer import sources
+from ledger.transfer.formats import DAMAGED, open_source
 from ledger.transfer.transcript_rows import LoggedCall
 from ledger.transfer.transcripts import calls_in
 
@@ -24,7 +25,7 @@ class Names:
         self._hashed = Fingerprinter(hash_key(ledger)).label
         for path in sources.expand([it for it in sources.usual_places() if it.exists()]):
             if not wanted.isdisjoint(_sessions_named_in(path)):
-                with suppress(*sources.DAMAGED), sources.open_source(path) as file:
+                with suppress(*DAMAGED), open_source(path) as file:
                     self._learn(list(calls_in(path, file, lambda number: None)))
 
     def get(self, key: str | None) -> str | None:

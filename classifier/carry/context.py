@@ -30,8 +30,8 @@ class Piece(Struct, frozen=True, omit_defaults=True, gc=False):
     skill: str | None = None
     user_prompt_id: str | None = None
     size: int = 0
-    cuttable: float = 0.0  # the shares of it that the shaping levers would remove
-    noise: float = 0.0
+    cuttable: float | None = None  # the shares of it that the shaping levers would remove
+    noise: float | None = None
     digest: int | None = None
     is_kept: bool = False  # from an earlier segment, so sending it again is carrying it
 
@@ -66,8 +66,8 @@ def pieces_of(items: Sequence[Item], before: Context, prompt_id: str | None, has
             skill=item.skill and hashed(item.skill),
             user_prompt_id=None if item.part in _NO_PROMPTS_OWN else earlier_prompt or prompt_id,
             size=round(item.size),
-            cuttable=item.cuttable / (item.size or 1),
-            noise=item.noise / (item.size or 1),
+            cuttable=item.cuttable / (item.size or 1) or None,
+            noise=item.noise / (item.size or 1) or None,
             digest=item.digest,
         )
         if item.part == "tool_use":

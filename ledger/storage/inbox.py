@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 import time
 from collections import deque
 from pathlib import Path
@@ -67,7 +66,7 @@ def claim(ledger: Path) -> list[Path]:
     claimed = []
     for path in waiting(ledger):
         if path.suffix == ".jsonl":
-            path = path.rename(path.with_suffix(f".{secrets.token_hex(4)}.claimed"))
+            path = path.rename(path.with_suffix(f".{os.urandom(4).hex()}.claimed"))
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # waits out an append that had already begun
         claimed.append(path)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -54,7 +53,7 @@ def publish(draft: Path, path: Path) -> None:
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:
     """A reader sees the old content or the new, and never a part."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         write_private(draft, content)
         draft.chmod(mode)
@@ -75,8 +74,8 @@ def locked(path: Path) -> Iterator[None]:
 def secret_in(path: Path) -> bytes:
     """Made on first use. Processes that start together all get the same."""
     if not path.exists():
-        draft = make_private(path.parent) / f"{path.stem}.{secrets.token_hex(4)}"
-        write_private(draft, secrets.token_bytes(32))
+        draft = make_private(path.parent) / f"{path.stem}.{os.urandom(4).hex()}"
+        write_private(draft, os.urandom(32))
         publish(draft, path)
     return path.read_bytes()[:32]
 

@@ -1,31 +1,21 @@
-"""Expands files, folders and globs, and tells what each file is."""
+"""Finds the files to import, and tells whether one has changed."""
 
 import glob
-import gzip
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from pathlib import Path
-from typing import IO, Literal, cast
 
-from classifier.compression import zstd
 from ledger.errors import UserError
 
-type Format = Literal["capture", "har", "transcript", "parquet", "ledger"]
-
-DAMAGED = (UserError, OSError, EOFError, lzma.LZMAError, zlib.error, zstd.ZstdError)
-
 _READERS = 2
-_COMPRESSED = r"(\.gz|\.xz|\.zst)?$"
+COMPRESSED = r"(\.gz|\.xz|\.zst)?$"
 _IN_FOLDERS = re.compile(
-    rf"\.(jsonl|jsonl\.record|mitm|flows?|har){_COMPRESSED}|\.(parquet|duckdb)$"
+    rf"\.(jsonl|jsonl\.record|mitm|flows?|har){COMPRESSED}|\.(parquet|duckdb)$"
     r"|/opencode[^/]*\.db$|/storage/session/[^/]+/[^/]+\.json$|/session-[^/]+\.json$",
     re.IGNORECASE,
 )
-_SIGNATURES: dict[bytes, Format] = {rb"PAR1": "parquet", rb".{8}DUCK": "ledger", rb"\d+:\d+:": "capture"}
 
 
 def usual_places() -> list[Path]:
@@ -72,21 +62,3 @@ def signature(path: Path) -> str:
     files = [path, log] if path.suffix == ".db" and log.exists() else [path]
     versions = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
     return blake2b(f"{_READERS} {path.as_uri()} {versions}".encode(), digest_size=12).hexdigest()
-
-
-def open_source(path: Path) -> IO[bytes]:
-    if path.suffix == ".zst":
-        return cast(IO[bytes], zstd.open(path))
-    if path.suffix == ".xz":
-        return cast(IO[bytes], lzma.open(path))
-    return cast(IO[bytes], gzip.open(path)) if path.suffix == ".gz" else path.open("rb", buffering=2**20)
-
-
-def format_of(path: Path) -> Format:
-    with open_source(path) as file:
-        opening = file.read(64)
-    for pattern, kind in _SIGNATURES.items():
-        if re.match(pattern, opening, re.DOTALL):
-            return kind
-    is_har = re.search(rf"\.har{_COMPRESSED}", path.name.lower()) or re.match(rb'[^{]{0,8}\{\s*"log"', opening)
-    return "har" if is_har else "transcript"

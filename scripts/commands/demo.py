@@ -12,9 +12,9 @@ from ledger.queries.report import report
 from ledger.storage.paths import data_folder, ledger_path
 from scripts.commands.misses import render_findings
 from scripts.commands.profile import share_table
-from scripts.commands.report import render
 from scripts.options import json_option
 from scripts.output.data import fields_of, print_json
+from scripts.output.report import render
 from scripts.output.terminal import show, text
 from scripts.simulator.provider import Provider
 from scripts.simulator.story import afternoon, simulated

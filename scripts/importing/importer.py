@@ -14,7 +14,7 @@ from ledger.recording.running_totals import forget_running_totals
 from ledger.storage import imported, pruned
 from ledger.storage.version import version_of
 from ledger.transfer import parquet
-from ledger.transfer.sources import DAMAGED, Format, format_of
+from ledger.transfer.formats import DAMAGED, Format, format_of
 from scripts.importing.outcome import Outcome
 from scripts.importing.transcripts import import_transcripts
 

@@ -9,7 +9,7 @@ from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.recording.recorder import Recorder
 from ledger.transfer import har
-from ledger.transfer.sources import DAMAGED, open_source
+from ledger.transfer.formats import DAMAGED, open_source
 from scripts.importing.ordering import Message, in_order
 from scripts.importing.outcome import Outcome
 

@@ -9,7 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ledger.transfer.sources import DAMAGED, open_source
+from ledger.transfer.formats import DAMAGED, open_source
 from scripts.importing.outcome import Outcome
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.queries import totals
 from ledger.queries.routing import routed
-from scripts.commands.report import headline
 from scripts.launch.agents import Agent
 from scripts.launch.daemons import running_daemons
+from scripts.output.report import headline
 from scripts.output.terminal import show, text
 from scripts.proxy.client import Farewell
 

@@ -22,9 +22,9 @@ from ledger.queries.report import report
 from ledger.queries.request import explain
 from ledger.queries.sql import bounded_answer
 from scripts.commands import advise, misses, profile, why
-from scripts.commands.report import render
 from scripts.commands.sql import cell_text
 from scripts.options import ledger_option, selection_options
+from scripts.output.report import render
 from scripts.output.terminal import get_started, show, show_nothing
 
 ANSWER_SECONDS = 60
