@@ -11,6 +11,8 @@ from ledger.storage.schema import CARRY
 MOST_CALLS = 50_000  # about $5,000 of work; it keeps the time of advice flat. The profile has no such limit
 _SENT = "(FROM charges WHERE segment_id IS NOT NULL)"
 _COSTLY_RESULT_USD = 1
+_FOR_SHAPING = "segment_id, session_id, harness, part, tool, tokens, size, cost_usd, cuttable, noise"
+_FOR_ADVICE = f"{_FOR_SHAPING}, conversation_id, server, call_id, file, skill, calls"
 
 
 class ContextPart(Struct, frozen=True):
@@ -59,10 +61,10 @@ class Results(Struct, frozen=True):
     calls: int
 
 
-def charged(calls: Calls) -> Calls:
-    """The latest calls, charged once into the temporary table `charges`."""
+def charged(calls: Calls, columns: str = _FOR_ADVICE) -> Calls:
+    """The latest calls, charged once into the temporary table `charges`. Each column adds to the time."""
     latest = calls.latest(MOST_CALLS)
-    latest.keep("charges", CARRY)
+    latest.keep("charges", f"SELECT {columns} FROM ({CARRY})")
     return latest
 
 
@@ -74,10 +76,20 @@ def composition(calls: Calls) -> Composition:
             FROM {_SENT} GROUP BY ALL ORDER BY cost_usd DESC, tokens DESC""",
     )
     tools, extent = unused(calls, "tool"), totals.extent(calls)
+    savings = _shaping_savings(calls, tools)
+    return Composition(extent.requests, extent.cost_usd or 0.0, parts, tools, unused(calls, "server"), savings)
+
+
+def shaping_savings(calls: Calls) -> dict[str, float]:
+    """By lever. It charges the calls itself."""
+    latest = charged(calls, _FOR_SHAPING)
+    return _shaping_savings(latest, unused(latest, "tool"))
+
+
+def _shaping_savings(calls: Calls, unused_tools: list[Unused]) -> dict[str, float]:
     trims = "SELECT coalesce(sum(cuttable * cost_usd), 0) AS cut, coalesce(sum(noise * cost_usd), 0) FROM charges"
     cut, noise = calls.column(float, trims)
-    savings = {"drop_tools": sum((it.cost_usd for it in tools), 0.0), "cut_results": cut, "strip_noise": noise}
-    return Composition(extent.requests, extent.cost_usd or 0.0, parts, tools, unused(calls, "server"), savings)
+    return {"drop_tools": sum((it.cost_usd for it in unused_tools), 0.0), "cut_results": cut, "strip_noise": noise}
 
 
 def unused(calls: Calls, column: str) -> list[Unused]:

@@ -56,7 +56,7 @@ def whatif(calls: Calls, max_pings: int, context_sizes: tuple[int, ...] = CONTEX
     return WhatIf(
         **asdict(policies.replay(calls, max_pings)),
         **asdict(_pauses(calls)),
-        shaping_savings=context.composition(context.charged(calls)).shaping_savings,
+        shaping_savings=context.shaping_savings(calls),
         compact_at={size: (totals.cost_usd or 0) - saving for size, saving in savings.items()},
         habits=found,
         routable=routable(calls, context_sizes),

@@ -25,24 +25,25 @@ WITH rated AS (
     FROM priced WHERE segment_id IS NOT NULL GROUP BY 1
 ), changes AS (
     -- Along a segment, a call pays the read price from 0, the fresh price from `cached`, and nothing from `carried`.
-    SELECT segment_id, unnest([0, cached, carried]) AS place,
+    -- The curve goes by a hash of the segment's id, since numbers sort in half the time.
+    SELECT hash(segment_id) AS segment, unnest([0, cached, carried]) AS place,
            unnest([read_usd, fresh_usd - read_usd, -fresh_usd]) AS usd, unnest([1, 0, -1]) AS carriers
     FROM priced WHERE segment_id IS NOT NULL
 ), curve AS MATERIALIZED (
     -- So what all its calls pay for the first x tokens is slope * x - intercept.
-    SELECT segment_id, place, sum(sum(usd)) OVER so_far AS slope, sum(sum(usd) * place) OVER so_far AS intercept,
+    SELECT segment, place, sum(sum(usd)) OVER so_far AS slope, sum(sum(usd) * place) OVER so_far AS intercept,
            sum(sum(carriers)) OVER so_far AS carriers
-    FROM changes GROUP BY segment_id, place
-    WINDOW so_far AS (PARTITION BY segment_id ORDER BY place ROWS UNBOUNDED PRECEDING)
+    FROM changes GROUP BY segment, place
+    WINDOW so_far AS (PARTITION BY segment ORDER BY place ROWS UNBOUNDED PRECEDING)
 ), sent AS (
-    SELECT piece.*, segments.* EXCLUDE (segment_id), head.carriers,
+    SELECT piece.* EXCLUDE (segment), segments.* EXCLUDE (segment_id), head.carriers,
            tail.slope * (start + tokens) - tail.intercept - (head.slope * start - head.intercept) AS life_usd,
            coalesce(tokens * first.read_usd + (first.fresh_usd - first.read_usd)
                     * greatest(0, start + tokens - greatest(start, first.cached)), 0) AS first_usd
-    FROM pieces piece
+    FROM (SELECT *, hash(segment_id) AS segment FROM pieces SEMI JOIN segments USING (segment_id)) piece
+    ASOF JOIN curve head ON piece.segment = head.segment AND start >= head.place
+    ASOF JOIN curve tail ON piece.segment = tail.segment AND start + tokens >= tail.place
     JOIN segments ON piece.segment_id = segments.segment_id AND start < reach
-    ASOF JOIN curve head ON piece.segment_id = head.segment_id AND start >= head.place
-    ASOF JOIN curve tail ON piece.segment_id = tail.segment_id AND start + tokens >= tail.place
     LEFT JOIN priced first ON if(is_kept, NULL, request_id) = first.id AND piece.segment_id = first.segment_id
 ), produced AS (
     -- What is left of a call's cost is its reply's. A side call is one piece, named by its kind.
