@@ -13,9 +13,8 @@ from classifier.routing.routes import Route
 from classifier.tables import CacheRules, Entry, Harness, KindRule, Tables, built_in
 from ledger.errors import UserError
 from ledger.hosts import host_of
-from ledger.storage.paths import chosen_config, default_config
+from ledger.storage.paths import MAX_CONFIG_BYTES, chosen_config, default_config
 
-MAX_CONFIG_BYTES = 2**20
 MAX_CONFIG_VALUES = 100_000
 
 

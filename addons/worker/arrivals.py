@@ -9,7 +9,6 @@ from select import select
 
 from addons.worker.messages import Flush, Message, size_of
 
-GATHER_SECONDS = 0.5
 _MOST_GATHERED_BYTES = 8 * 2**20
 
 
@@ -18,7 +17,7 @@ def open_input(descriptor: int) -> io.BufferedReader:
     return io.BufferedReader(io.FileIO(descriptor), buffer_size=1)
 
 
-def arrivals(pipe: io.BufferedReader) -> Iterator[Message]:
+def arrivals(pipe: io.BufferedReader, gather_seconds: float) -> Iterator[Message]:
     """One after a quiet spell comes at once. Those close behind it come together, which halves the work on each."""
     gathered: list[Message] = []
     size, due = 0, 0.0
@@ -28,7 +27,7 @@ def arrivals(pipe: io.BufferedReader) -> Iterator[Message]:
             size += size_of(message)
             if isinstance(message, Flush) or size > _MOST_GATHERED_BYTES or not _has_more_before(due, pipe):
                 yield from gathered
-                gathered, size, due = [], 0, time.monotonic() + GATHER_SECONDS
+                gathered, size, due = [], 0, time.monotonic() + gather_seconds
     yield from gathered
 
 

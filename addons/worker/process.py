@@ -28,6 +28,7 @@ from ledger.storage import inbox
 if TYPE_CHECKING:
     from ledger.recording.otel import Spans
 
+_GATHER_SECONDS = 0.5  # a call is on disk within one
 _SAVE_SECONDS = 1.05
 _MOVE_SECONDS = 4.0  # a plain DuckDB client sees a call within five
 _LAST_PATIENCE = 2.0
@@ -94,7 +95,7 @@ class Worker:
                     self._record(turn)
 
     def _record(self, exchange: Exchange) -> None:
-        for row in self._recorder.record(exchange):
+        if row := self._recorder.record(exchange):
             self._unmoved.set()
             if self._sends_rows:
                 self._outbox.send(row)
@@ -144,10 +145,11 @@ def main() -> None:
     outbox = Outbox(sys.stdout.buffer)
     logging.getLogger().addHandler(outbox)
     pipe = open_input(sys.stdin.fileno())
-    worker = Worker(pickle.load(pipe), outbox)
+    settings: Settings = pickle.load(pipe)
+    worker = Worker(settings, outbox)
     gc.freeze()  # a parsed body is thousands of containers with no cycles, so collecting often only costs time
     gc.set_threshold(50_000)
-    worker.serve(arrivals(pipe))
+    worker.serve(arrivals(pipe, 0 if settings.sends_rows else _GATHER_SECONDS))  # an addon may be waiting for a row
     os._exit(0)  # everything is saved, and the proxy is waiting
 
 

@@ -3,7 +3,6 @@
 import os
 import sqlite3
 from collections import OrderedDict
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -15,7 +14,6 @@ from classifier.cache.blocks import canonical
 from classifier.call import Call, read_call
 from classifier.histories import Histories
 from classifier.identify import working_folder
-from classifier.sockets import SocketEvent, Sockets
 from classifier.values import Exchange, Labels
 from ledger.config import Config
 from ledger.prices import Pricer
@@ -41,8 +39,7 @@ class Recorder:
         self._ledger, self._labels, self._payloads = ledger, labels, payloads
         self._tables, self._pricer = config.tables(), Pricer(config.prices)
         self._state_file = state.state_file(ledger)
-        self._sockets, self._background = Sockets(), BackgroundCalls()
-        self._histories = Histories()
+        self._background, self._histories = BackgroundCalls(), Histories()
         self._uncounted: list[Row] = []
         self._session_labels: OrderedDict[str, Labels] = OrderedDict()
         self._open_state()
@@ -64,19 +61,20 @@ class Recorder:
         self._traces = SavedTraces(db, self.faults)
         self._totals, self._ring, self._state = RunningTotals(db), PayloadRing(db), db
 
-    def record(self, message: Exchange | SocketEvent) -> Iterator[Row]:
-        """Each row is in the inbox by the time it is yielded."""
+    def record(self, exchange: Exchange) -> Row | None:
+        """The row is in the inbox by the time it is returned."""
         if self._has_state_file and not self._state_file.exists():  # the user has deleted it, to start afresh
             self._state.close()
             self._open_state()
-        for exchange in [message] if isinstance(message, Exchange) else self._sockets.receive(message):
-            if row := self._salvage(exchange):
-                with self.faults.survive("write a row"):
-                    self.inbox.append(msgspec.json.encode(row) + b"\n")
-                row.prompt, row.pieces = None, ()
-                if row.uncached_tokens is not None or row.rate_limits:
-                    self._uncounted.append(row)
-                yield row
+        row = self._salvage(exchange)
+        if row is None:
+            return None
+        with self.faults.survive("write a row"):
+            self.inbox.append(msgspec.json.encode(row) + b"\n")
+        row.prompt, row.pieces = None, ()
+        if row.uncached_tokens is not None or row.rate_limits:
+            self._uncounted.append(row)
+        return row
 
     def save(self) -> None:
         with self.faults.survive("write a row"):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+MAX_CONFIG_BYTES = 2**20
+
 
 def data_folder() -> Path:
     return platformdirs.user_data_path("cacheprof")

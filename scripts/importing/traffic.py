@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
-from classifier.values import Labels
+from classifier.sockets import Sockets
+from classifier.values import Exchange, Labels
 from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.recording.recorder import Recorder
@@ -22,9 +23,11 @@ def import_traffic(
     captures: list[Path], hars: list[Path], ledger: Path, config: str | None, labels: Labels
 ) -> list[Outcome]:
     files = [*(_TrafficFile(it, _capture) for it in captures), *(_TrafficFile(it, har.read) for it in hars)]
-    recorder = Recorder(ledger, load_config(config), labels)
+    recorder, sockets = Recorder(ledger, load_config(config), labels), Sockets()
     for number, (index, message) in enumerate(in_order([file.read for file in files]), 1):
-        files[index].calls += len(list(recorder.record(message)))
+        for exchange in [message] if isinstance(message, Exchange) else sockets.receive(message):
+            if recorder.record(exchange):
+                files[index].calls += 1
         if number % _CALLS_BETWEEN_SAVES == 0:
             recorder.save()
     recorder.close()

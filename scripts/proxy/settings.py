@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from ledger.errors import UserError
-from ledger.storage.paths import data_folder, default_config, secret_in
+from ledger.storage.paths import MAX_CONFIG_BYTES, data_folder, default_config, secret_in
 from scripts.proxy.routes import DEFAULT_PORTS, Routes, authority
 
 SOURCE_ROOT = Path(__file__).parents[2]
@@ -113,8 +113,10 @@ def password() -> str:
 def _route_keys(config: str | None) -> list[str | None]:
     """A proxy reads them from its own environment, so a run with other keys needs another proxy."""
     with suppress(OSError, UserError):
-        if Path(config or default_config()).stat().st_size:
-            from ledger.config import load_config  # slow to import, and most users have no config
+        with Path(config or default_config()).open("rb") as file:
+            names_a_key = b"api_key_env" in file.read(MAX_CONFIG_BYTES).replace(b"\0", b"")  # in UTF-8 or UTF-16
+        if names_a_key:
+            from ledger.config import load_config  # it would double the memory of a waiting run
 
             return [os.environ.get(it.api_key_env) for it in load_config(config).routes if it.api_key_env]
     return []

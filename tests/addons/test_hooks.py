@@ -221,7 +221,7 @@ def test_a_row_keeps_what_the_agent_sent_beside_what_left(lab, tmp_path):
     main, subagent = turn(0, headers), turn(0, headers)
     subagent.request.content = json.dumps(main.request.json() | {"tools": [tool("a"), tool("complete_task")]}).encode()
     pass_through(lab.ledger, main, subagent, ttl="1h", config=str(tmp_path / "config.yaml"))
-    [row] = lab.recorder.record(flows.exchange_of(subagent))
+    row = lab.recorder.record(flows.exchange_of(subagent))
     assert (row.kind, row.rewrites, row.breakpoints_1h) == ("subagent", "drop_tools,ttl=1h", 0)
 
 

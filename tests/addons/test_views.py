@@ -48,7 +48,7 @@ def request_view(flow):
 def analyse(lab, view, *calls):
     view.add(calls)
     for flow in calls:
-        [row] = lab.recorder.record(flows.exchange_of(flow))
+        row = lab.recorder.record(flows.exchange_of(flow))
         annotate_call(flow, row)
 
 

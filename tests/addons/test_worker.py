@@ -34,12 +34,11 @@ def test_past_the_backlog_limit_a_call_keeps_its_usage(ledger, monkeypatch):
     assert (row.unread, counts_of(row)) == ("the analysis fell behind", (10, 0, 0, 5))
 
 
-def test_a_lone_message_comes_at_once_and_those_behind_it_wait_for_a_flush_or_the_end(monkeypatch):
-    monkeypatch.setattr(arrivals, "GATHER_SECONDS", 3600)
+def test_a_lone_message_comes_at_once_and_those_behind_it_wait_for_a_flush_or_the_end():
     frames = [Frame("f", True, number, b"x") for number in range(3)]
     reading, writing = os.pipe()
     with arrivals.open_input(reading) as source, os.fdopen(writing, "wb", buffering=0) as sink:
-        messages = arrivals.arrivals(source)
+        messages = arrivals.arrivals(source, gather_seconds=3600)
         pickle.dump(frames[0], sink)
         assert next(messages) == frames[0]
 

@@ -122,14 +122,12 @@ def test_damaged_bytes(lab, frame):
 
 def test_a_socket_of_nonsense(lab):
     rng, path = random.Random(3), "/v1/responses"
-    list(lab.recorder.record(Opened(Exchange(flow_id="f", host="h", path=path, started_at=1e9, ended_at=1e9))))
+    lab.record_event(Opened(Exchange(flow_id="f", host="h", path=path, started_at=1e9, ended_at=1e9)))
     frames = [(True, SAMPLES[path] | {"type": "response.create"}), *((False, event) for event in reply_events(path))]
     rows = []
     for from_client, event in rng.choices(frames, k=ROUNDS):
         content = json.dumps(mutated(event, rng)).encode()
-        rows += lab.recorder.record(
-            Frame("f", from_client, 1e9, damaged(content, rng) if rng.random() < 0.2 else content)
-        )
+        rows += lab.record_event(Frame("f", from_client, 1e9, damaged(content, rng) if rng.random() < 0.2 else content))
     assert len({row.id for row in rows}) == len(rows) > 0
     assert not lab.recorder.faults.counts
 

@@ -99,7 +99,7 @@ class Socket:
 
     def feed(self, event):
         self.lab.wait(3)
-        return list(self.lab.recorder.record(event))
+        return self.lab.record_event(event)
 
     def create(self, *texts, **fields):
         request = {

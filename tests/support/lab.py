@@ -5,6 +5,7 @@ import uuid
 
 from click.testing import CliRunner
 
+from classifier.sockets import Sockets
 from classifier.values import Exchange, Labels
 from ledger.config import DEFAULTS
 from ledger.ledger import Ledger
@@ -20,7 +21,7 @@ class Lab:
     def __init__(self, ledger):
         self.ledger, self.provider, self.now, self.rows = ledger, Provider(), START, []
         self.host, self.reply_seconds, self.first_byte_seconds = "api.anthropic.com", 1, 0.5
-        self.recorder = Recorder(ledger, DEFAULTS, Labels())
+        self.recorder, self._sockets = Recorder(ledger, DEFAULTS, Labels()), Sockets()
 
     def restart(self, config=DEFAULTS, payloads=0, **labels):
         self.recorder.close()
@@ -62,10 +63,15 @@ class Lab:
             response_body=as_bytes(reply),
             **defaults | fields,
         )
-        rows = list(self.recorder.record(exchange))
+        row = self.recorder.record(exchange)
         assert not self.recorder.faults.counts
-        self.rows += rows
-        return rows[0] if rows else None
+        if row:
+            self.rows.append(row)
+        return row
+
+    def record_event(self, event):
+        """Of a WebSocket. Returns the rows of the turns that it ends."""
+        return [self.recorder.record(turn) for turn in self._sockets.receive(event)]
 
     @property
     def last(self):
