@@ -9,6 +9,7 @@ from mitmproxy.websocket import WebSocketMessage
 
 from classifier.compression import MAX_BODY, TOO_LARGE
 from classifier.dialects import Endpoint, find_endpoint, responses
+from classifier.histories import Histories
 from classifier.rewrites.pipeline import Outgoing
 from classifier.sockets import Closed, Frame, Opened, SocketEvent
 from classifier.tables import Tables
@@ -49,12 +50,11 @@ def headers_of(message: http.Message) -> Headers:
     return headers
 
 
-def outgoing_of(flow: http.HTTPFlow, tables: Tables) -> Outgoing:
+def outgoing_of(flow: http.HTTPFlow, tables: Tables, histories: Histories | None = None) -> Outgoing:
     endpoint, request = endpoint_of(flow), flow.request
     assert endpoint
-    return Outgoing(
-        endpoint, request.data.path.decode(errors="replace"), headers_of(request), request.raw_content or b"", tables
-    )
+    target, body = request.data.path.decode(errors="replace"), request.raw_content or b""
+    return Outgoing(endpoint, target, headers_of(request), body, tables, histories or Histories())
 
 
 def rewrite_of(flow: http.HTTPFlow) -> Rewrite:

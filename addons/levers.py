@@ -15,6 +15,7 @@ from addons import flows
 from addons.choices import SessionChoices
 from addons.guard import is_loopback
 from addons.options import Options, reject
+from classifier.histories import Histories
 from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
 from classifier.rewrites.shaping import Shaping, binds_prefix
 from classifier.routing.routes import Route, route_for
@@ -39,6 +40,7 @@ class Levers:
         self._options = options
         self._shapes, self._plans = SessionChoices("shape"), SessionChoices("ttl")
         self._plan, self._planned_at = b"{}", 0.0
+        self._histories = Histories()
         self._has_shaped = False
         self._router: Router | None = None
 
@@ -85,7 +87,8 @@ class Levers:
         """Runs every lever but the last, which must wait on a server. Returns what that one needs, if it applies."""
         with self._options.faults.survive("apply a lever"):
             try:
-                outgoing, host = flows.outgoing_of(flow, self._options.tables), flow.request.pretty_host.lower()
+                outgoing = flows.outgoing_of(flow, self._options.tables, self._histories)
+                host = flow.request.pretty_host.lower()
                 if rewritten := rewrite(outgoing, steps_for(self._shape(outgoing), self._ttl(outgoing, host))):
                     flow.request.content, record = rewritten
                     flows.note_rewrite(flow, record)

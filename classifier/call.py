@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from classifier import headers
 from classifier.compression import decompress
-from classifier.dialects import Endpoint, anthropic, find_endpoint, invoke, ollama
-from classifier.framing import events, parse_object
+from classifier.dialects import Endpoint, find_endpoint, invoke, ollama
+from classifier.framing import events
 from classifier.histories import Histories
 from classifier.identify import Signals, identify
 from classifier.json_values import model_name
@@ -40,7 +40,7 @@ def read_call(exchange: Exchange, tables: Tables, histories: Histories | None = 
     endpoint = find_endpoint(exchange.method, exchange.path)
     if endpoint is None:
         return None
-    request, request_fault = _read_request(exchange, endpoint, histories)
+    request, request_fault = _read_request(exchange, endpoint, histories or Histories())
     if not (endpoint.kind or provider_at(exchange.host) or _looks_like_a_call(exchange.path, request)):
         return None
     if endpoint.dialect is ollama and not ollama.is_call(request):
@@ -79,14 +79,12 @@ def _looks_like_a_call(path: str, request: Request) -> bool:
     return bool(_PROMPT_FIELDS & request.body.keys() if request.body else _UNMISTAKABLE.search(path))
 
 
-def _read_request(exchange: Exchange, endpoint: Endpoint, histories: Histories | None) -> tuple[Request, str | None]:
+def _read_request(exchange: Exchange, endpoint: Endpoint, histories: Histories) -> tuple[Request, str | None]:
     if endpoint.kind == "connectivity":
         return Request(), None
     try:
         source = decompress(exchange.request_body, exchange.request_headers.get("content-encoding", ""))
-        if histories and endpoint.dialect is anthropic:
-            return histories.read_request(source), None
-        return endpoint.dialect.read_request(parse_object(source)), None
+        return histories.read_request(source, endpoint.dialect), None
     except Unreadable as fault:
         return Request(), f"request: {fault}"
 

@@ -6,12 +6,13 @@ full read.
 
 from collections import OrderedDict
 from contextlib import suppress
+from threading import Lock
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
-from classifier.dialects import anthropic
+from classifier.dialects import Dialect, anthropic
 from classifier.dialects.builder import History
 from classifier.framing import parse_object
 from classifier.json_values import items
@@ -34,17 +35,22 @@ _NOTHING = _Last(0, {}, {}, History())
 
 
 class Histories:
-    """The last request of each recent conversation in the Messages API, by its first message."""
+    """The last request of each recent conversation in the Messages API, by its first message.
+
+    Requests share what they have in common, so none may be changed in place. Threads may share one of these.
+    """
 
     def __init__(self) -> None:
         self._last: OrderedDict[int, _Last] = OrderedDict()
         self._bytes = 0
+        self._turn = Lock()
 
-    def read_request(self, source: bytes) -> Request:
-        if len(source) <= _MOST_BYTES:
-            with suppress(ValueError, LookupError, RecursionError):  # a full read names the fault, or mends it
+    def read_request(self, source: bytes, dialect: Dialect) -> Request:
+        if dialect is anthropic and len(source) <= _MOST_BYTES:
+            # A full read names the fault, or mends it.
+            with self._turn, suppress(ValueError, LookupError, RecursionError):
                 return self._read(source)
-        return anthropic.read_request(parse_object(source))
+        return dialect.read_request(parse_object(source))
 
     def _read(self, source: bytes) -> Request:
         outline: Json = _OUTLINE.decode(source)

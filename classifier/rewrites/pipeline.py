@@ -7,9 +7,9 @@ from typing import NamedTuple
 from classifier import headers
 from classifier.compression import decompress
 from classifier.dialects import Endpoint
-from classifier.framing import parse
+from classifier.histories import Histories
 from classifier.identify import Signals, identify
-from classifier.json_values import model_name, obj
+from classifier.json_values import model_name
 from classifier.rewrites.editing import encode_edits
 from classifier.rewrites.shaping import Shaping, with_trimmed_results, without_tools
 from classifier.rewrites.trimming import cut, strip_noise
@@ -21,12 +21,14 @@ from classifier.values import Headers, Identity, Json, Request, Rewrite, Unreada
 class Outgoing:
     """A request as the agent sent it. Raises Unreadable, with the reason, for one that must be left alone."""
 
-    def __init__(self, endpoint: Endpoint, target: str, sent: Headers, body: bytes, tables: Tables) -> None:
+    def __init__(
+        self, endpoint: Endpoint, target: str, sent: Headers, body: bytes, tables: Tables, histories: Histories
+    ) -> None:
         if headers.is_signed(sent) or "X-Amz-Signature=" in target:
             raise Unreadable("it is signed")
         self.endpoint, self.path = endpoint, target.partition("?")[0]
         self.body = decompress(body, sent.get("content-encoding", ""))
-        self.request = endpoint.dialect.read_request(obj(parse(self.body)))
+        self.request = histories.read_request(self.body, endpoint.dialect)
         self.model = endpoint.model or model_name(self.request.model)
         self._sent, self._tables = sent, tables
 

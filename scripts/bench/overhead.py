@@ -34,12 +34,12 @@ def untuned(folder: Path, peers: Path) -> None:
     headers = sessions.headers("untuned")
     _race("bodies of 10 to 40 kB", ((it, headers) for it in sessions.session(0, 300, 10_000, 10)), folder, peers)
     _race("30 MB of images", ((it, headers) for it in sessions.with_images(30, 20)), folder, rest=0.3)
-    _race(
-        "5,000 messages", ((it, headers) for it in sessions.session(1, 60, 60_000, 600, 2500)), folder, peers, rest=0.1
-    )
+    long_history = [(it, headers) for it in sessions.session(1, 60, 60_000, 600, 2500)]
+    _race("5,000 messages", long_history, folder, peers, rest=0.1)
     long_reply = headers | {"x-events": "100000"}
     _race("100,000 events", ((it, long_reply) for it in sessions.session(2, 8, 60_000, 600)), folder, rest=1)
     _race("TTL rewrite on", usual_requests(3), folder, options=("cacheprof_ttl=1h",))
+    _race("TTL rewrite on 5,000 messages", long_history, folder, options=("cacheprof_ttl=1h",), rest=0.1)
     _forward_http2(folder)
 
 

@@ -114,7 +114,7 @@ def test_reading_only_what_is_new_gives_what_a_full_read_does(seed):
         tools = [{"name": "a"} | MARK, {"name": "b", "defer_loading": True}, {"name": "c", "input_schema": arguments}]
         head = {"tools": tools[: rng.choice([0, 1, 2, 3, 3, 3])], "system": [text("Good.") | MARK] * rng.randrange(3)}
         source = json.dumps(ask(messages=messages, **head)).encode()
-        quick, full = histories.read_request(source), anthropic.read_request(json.loads(source))
+        quick, full = histories.read_request(source, anthropic), anthropic.read_request(json.loads(source))
         assert (repr(quick.body), quick.deferred_tools) == (repr(full.body), full.deferred_tools)
         assert (quick.markers, [it.name for it in quick.parts]) == (full.markers, [it.name for it in full.parts])
         assert hasher.blocks(quick.parts) == hasher.blocks(full.parts)

@@ -5,6 +5,7 @@ import pytest
 
 from classifier.cache.blocks import Fingerprinter
 from classifier.dialects import Endpoint, anthropic, chat, converse
+from classifier.histories import Histories
 from classifier.rewrites.ping import ping_body
 from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
 from classifier.rewrites.shaping import Shaping
@@ -23,8 +24,9 @@ BODY = rb"""{ "messages" : [{"role": "assistant", "content": [
   "cache_control": @ }"""
 
 
-def rewritten(body, dialect, shape=None, ttl=None):
-    result = rewrite(Outgoing(Endpoint(dialect), MESSAGES, {}, body, Tables()), steps_for(shape, ttl))
+def rewritten(body, dialect, shape=None, ttl=None, histories=None):
+    outgoing = Outgoing(Endpoint(dialect), MESSAGES, {}, body, Tables(), histories or Histories())
+    result = rewrite(outgoing, steps_for(shape, ttl))
     return result[0] if result else body
 
 
@@ -38,6 +40,20 @@ def test_every_marker_changes_and_no_other_byte():
     assert long == filled(b'{"type":"ephemeral","ttl":"1h"}', b'{"scope": "global", "ttl": "1h", "type": "ephemeral"}')
     assert rewritten(long, anthropic, ttl="5m") == long.replace(b'"1h"', b'"5m"')
     assert rewritten(original, anthropic, ttl="5m") == original
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_turn_of_a_conversation_is_rewritten_in_place_however_it_is_spaced(seed):
+    rng, histories, words = random.Random(seed), Histories(), []
+    layout = rng.choice([{"separators": (",", ":")}, {}, {"indent": "\t", "separators": (" \r\n, ", " : ")}])
+    for turn in range(12):
+        words.append(rng.choice(["]", ", ", '"}', f"Turn {turn} "]))
+        marked = {rng.randrange(len(words)), turn}
+        marker = [{"cache_control": "@"} if index in marked else {} for index in range(len(words))]
+        messages = [{"role": "user", "content": [text(it) | marker[at], text("")]} for at, it in enumerate(words)]
+        template = json.dumps(ask(messages=messages), **layout).encode()
+        sent = rewritten(template.replace(b'"@"', b'{"type":"ephemeral"}'), anthropic, ttl="1h", histories=histories)
+        assert sent == template.replace(b'"@"', b'{"type":"ephemeral","ttl":"1h"}')
 
 
 def test_a_body_that_repeats_a_key_is_left_alone():
