@@ -4,13 +4,16 @@ BIN := .venv/bin
 READY := .venv/.ready
 BIOME := .tools/js/node_modules/.bin/biome
 
-.PHONY: demo test test-agents test-llama lint fix bench flows
+.PHONY: demo test test-outside test-agents test-llama lint fix bench flows
 
 demo: $(READY)
 	@$(BIN)/cacheprof demo
 
 test: $(READY)
 	$(BIN)/pytest -n 3 --dist worksteal
+
+test-outside: $(READY)
+	$(BIN)/pytest -n 3 --dist worksteal -m outside
 
 test-agents: $(READY)
 	$(BIN)/pytest -m agents

@@ -14,6 +14,12 @@ from tests.support.runs import kill_proxies
 ORIGINAL_ENVIRONMENT = dict(os.environ)
 
 
+def pytest_itemcollected(item):
+    is_optional = item.get_closest_marker("agents") or item.get_closest_marker("llama")
+    if "install_environment" in item.fixturenames and not is_optional:
+        item.add_marker("outside")
+
+
 def pytest_collection_finish():
     gc.freeze()  # searching all that was imported for garbage would be a good part of the run
     gc.set_threshold(50_000)

@@ -3,9 +3,10 @@
 import json
 import random
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from http.client import HTTPConnection
 from typing import Protocol
 
@@ -39,7 +40,8 @@ class ProxyLine:
         self._connection.close()
 
 
-def prose(tokens: int, seed: object) -> str:
+@lru_cache(maxsize=1024)
+def prose(tokens: int, seed: Hashable) -> str:
     """About this many tokens of filler, the same for the same seed."""
     choose = random.Random(str(seed)).choices
     lines = (" ".join(choose(_WORDS, k=10)) for _ in range(tokens // 14 + 1))
@@ -104,7 +106,7 @@ class Agent:
 
     def compact(self) -> None:
         self.aside("CRITICAL: Respond with TEXT ONLY. Summarise the work so far.")
-        summary = f"This session is being continued from a previous conversation.\n{prose(2500, self.messages[-1])}"
+        summary = f"This session is being continued from a previous conversation.\n{prose(2500, str(self.messages[-1]))}"
         self.messages = []
         self.ask(summary)
 

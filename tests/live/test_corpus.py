@@ -10,7 +10,7 @@ from tests.support.lab import cli, query
 from tests.support.live import ROOT
 
 CORPUS = ROOT.parent / "shared" / "corpus"
-pytestmark = pytest.mark.skipif(not CORPUS.exists(), reason="no labelled corpus beside the checkout")
+pytestmark = [pytest.mark.outside, pytest.mark.skipif(not CORPUS.exists(), reason="no corpus beside the checkout")]
 
 
 @pytest.mark.parametrize("folder", ["agents", "providers", "misses", "field"])

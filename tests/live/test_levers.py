@@ -1,6 +1,7 @@
 """Each lever's predicted saving against what the simulator bills when the lever is on."""
 
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from scripts.simulator.agent import Agent, prose, text, tool
 from scripts.simulator.provider import Provider, Response
 from scripts.simulator.story import simulated
 from scripts.simulator.turn import Answer
-from tests.support.lab import cli, query
+from tests.support.lab import query
 
 TEST_LOG = "\n".join(f"tests/test_a.py::test_{n} \x1b[32mPASSED\x1b[0m" for n in range(150)) + "\n1 failed"
 PINGS = "SELECT count(*) FROM requests WHERE kind = 'keepalive'"
@@ -32,17 +33,13 @@ def script(line):
     line.wait(2000)
 
 
-def play(folder, ledger, story=script, provider=None, config="", **options):
+def play(folder, ledger, story, provider=None, config="", **options):
     provider = provider or Provider()
     (folder / "config.yaml").write_text(config)
     settings = {f"cacheprof_{name}": value for name, value in options.items()}
     with simulated(folder, ledger, provider, cacheprof_config=str(folder / "config.yaml"), **settings) as line:
         story(line)
     return provider.bill
-
-
-def result_of(*arguments):
-    return json.loads(cli(*arguments, "--json").stdout)
 
 
 @pytest.mark.parametrize(
@@ -56,19 +53,15 @@ def result_of(*arguments):
         ("shape", {"config": "shape: {strip_noise: true}"}, "strip_noise"),
     ],
 )
-def test_the_predicted_saving_is_the_real_one(tmp_path, ledger, lever, options, prediction):
-    plain = play(tmp_path, ledger)
-    whatif = result_of("whatif", "--ledger", ledger)
+def test_the_predicted_saving_is_the_real_one(tmp_path, lab, lever, options, prediction):
+    lab.now = time.time() - 86_400
+    script(lab)
+    ledger, plain, whatif = lab.ledger, lab.provider.bill, lab.json("whatif")
     predicted = whatif["shaping_savings"][prediction] if lever == "shape" else plain - whatif["policies"][prediction]
-
-    def next_day(line):
-        line.wait(86_400)
-        script(line)
-
-    levered = play(tmp_path, ledger, next_day, tag="on", **options)
+    levered = play(tmp_path, ledger, script, tag="on", **options)
     assert plain - levered > 0.1
     assert predicted == pytest.approx(plain - levered, rel=0.01)
-    report = result_of("report", "--tag", "on", "--ledger", ledger)
+    report = lab.json("report", "--tag", "on")
     assert report["cost_usd"] == pytest.approx(levered)
     assert {it["lever"]: it["saved_usd"] for it in report["levers"]} == {
         lever: pytest.approx(plain - levered, rel=0.01)

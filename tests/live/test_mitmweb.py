@@ -4,7 +4,6 @@ import json
 import os
 import re
 import socket
-from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -15,7 +14,7 @@ from wsproto import events
 from scripts.simulator.agent import Agent, prose, text, tool
 from scripts.simulator.provider import Provider
 from scripts.simulator.server import serving
-from tests.support.browser import page
+from tests.support.browser import new_page
 from tests.support.captures import Capture
 from tests.support.lab import query
 from tests.support.live import ROOT, eventually, free_port, mitm
@@ -64,12 +63,7 @@ def story():
 
 
 class Web:
-    def __init__(
-        self,
-        page,
-        proxy,
-        ledger,
-    ):
+    def __init__(self, page, proxy, ledger):
         self.page, self.proxy, self.ledger = page, proxy, ledger
         self.rows = page.locator(".flow-table tbody tr:has(.col-path)")
         self.view = page.locator(".flow-detail .contentview pre")
@@ -104,7 +98,7 @@ class Web:
 
 
 @pytest.fixture(scope="module")
-def web(tmp_path_factory):
+def web(tmp_path_factory, browser):
     folder, port, capture = tmp_path_factory.mktemp("mitmweb"), free_port(), story()
     saved, ledger, home = folder / "story.mitm", folder / "data/ledger.duckdb", folder / "home"
     capture.save(saved)
@@ -116,10 +110,9 @@ def web(tmp_path_factory):
         mock.patch.dict(os.environ, environment | {"HOME": str(home), "LANG": "C.UTF-8"}, clear=True),
         serving(Provider()) as server,
         mitm(ledger, server.url, *options, tool="mitmweb") as proxy,
-        contextmanager(page.__wrapped__)() as shared_page,
+        new_page(browser, height=1800) as shared_page,  # the list draws only the rows in sight
     ):
         eventually(lambda: "Web server listening" in proxy.output)
-        shared_page.set_viewport_size({"width": 1280, "height": 1800})  # the list draws only the rows in sight
         shared_page.goto(f"http://127.0.0.1:{port}/?token=test#/flows")
         web = Web(shared_page, proxy, ledger)
         eventually(lambda: any(f"{TURNS} turns" in comment for _, comment in web.notes().values()))  # the last flow

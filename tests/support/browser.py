@@ -1,5 +1,7 @@
 """Chromium, through playwright."""
 
+from contextlib import contextmanager
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -8,14 +10,25 @@ from tests.support.live import required
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=required("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        alone = {"HOME": str(tmp_path_factory.mktemp("browser")), "LANG": "C.UTF-8", "TZ": "UTC"}
+        yield playwright.chromium.launch(executable_path=required("chromium"), args=QUIET, env=alone)
+
+
+@contextmanager
+def new_page(browser, height=900):
+    with browser.new_context(viewport={"width": 1280, "height": height}) as context:
+        page = context.new_page()
         page.errors, page.fetched = [], []
         page.on("pageerror", lambda error: page.errors.append(error))
         page.on("request", lambda request: page.fetched.append(request.url))
         expect.set_options(timeout=20_000)
         yield page
-        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    with new_page(browser) as page:
+        yield page
