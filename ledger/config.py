@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, Va
 from classifier.rewrites.ping import MAX_PINGS
 from classifier.rewrites.shaping import Shaping
 from classifier.routing.routes import Route
-from classifier.tables import CacheRules, Entry, Harness, KindRule, Tables, built_in
+from classifier.tables import CacheRules, ConfigSection, Harness, KindRule, Tables, built_in
 from ledger.errors import UserError
 from ledger.hosts import host_of
 from ledger.storage.paths import MAX_CONFIG_BYTES, chosen_config, default_config
@@ -22,7 +22,7 @@ Host = Annotated[str, AfterValidator(host_of)]
 Dollars = Annotated[float, BeforeValidator(str), Field(ge=0, allow_inf_nan=False)]  # so that `yes` is not 1
 
 
-class Price(Entry):
+class Price(ConfigSection):
     """USD per million tokens."""
 
     input: Dollars
@@ -32,12 +32,12 @@ class Price(Entry):
     cache_write_1h: Dollars | None = None
 
 
-class PingLimits(Entry):
+class PingLimits(ConfigSection):
     max_pings: int = Field(default=MAX_PINGS, ge=1)
     max_usd: Dollars = 2.0  # in any 24 hours
 
 
-class Config(Entry):
+class Config(ConfigSection):
     hosts: tuple[Host, ...] = ()
     ttl_hosts: tuple[Host, ...] = ()
     prices: dict[str, Price] = Field(default_factory=dict)

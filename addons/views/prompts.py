@@ -14,7 +14,7 @@ from classifier.json_values import obj
 from classifier.values import Request
 
 
-class Prompt(Struct, frozen=True):
+class ViewedPrompt(Struct, frozen=True):
     request: Request
     sent: tuple[Block, ...]  # one for each part of the request
     whole: tuple[Block, ...] | None  # with the history that the provider holds, unless the list lacks some of it
@@ -31,7 +31,7 @@ class Prompts:
         self.by_id = {it.metadata[FINDINGS]["id"]: it for it in analysed}
         self._by_reply = {it.metadata[FINDINGS].get("response_id"): it for it in analysed}
 
-    def of(self, flow: http.HTTPFlow) -> Prompt:
+    def of(self, flow: http.HTTPFlow) -> ViewedPrompt:
         request, sent = self._request(flow)
         chain = {flow.id: sent}
         while self._request(flow)[0].delta:
@@ -39,13 +39,13 @@ class Prompts:
             if parent is None and self._request(flow)[0].conversation:  # which is named from its first request on
                 break
             if parent is None or parent.id in chain:
-                return Prompt(request, sent, None)
+                return ViewedPrompt(request, sent, None)
             flow = parent
             chain[flow.id] = self._request(flow)[1]
         whole, *deltas = reversed(chain.values())
         for delta in deltas:
             whole = with_held_history(whole, delta)
-        return Prompt(request, sent, whole)
+        return ViewedPrompt(request, sent, whole)
 
     def _parent(self, flow: http.HTTPFlow) -> http.HTTPFlow | None:
         request = self._request(flow)[0]

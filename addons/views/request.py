@@ -8,7 +8,7 @@ from rich.cells import cell_len, set_cell_size
 
 from addons.flows import FINDINGS
 from addons.views.calls import ABOVE_BUILT_IN_VIEWS, llm_flow
-from addons.views.prompts import Prompt, Prompts
+from addons.views.prompts import Prompts, ViewedPrompt
 from classifier.cache.alignment import Comparison, compare
 from classifier.cache.blocks import text_fields
 from classifier.cache.layout import blocks_read
@@ -51,7 +51,7 @@ def _findings(findings: dict[str, Any]) -> Iterator[str]:
         yield from wrapped(f"cacheprof why {short_id(findings['id'])}")
 
 
-def _blocks_read(findings: dict[str, Any], prompt: Prompt, comparison: Comparison | None) -> int:
+def _blocks_read(findings: dict[str, Any], prompt: ViewedPrompt, comparison: Comparison | None) -> int:
     read_tokens = findings.get("cache_read_tokens") or 0
     estimate = blocks_read(prompt.whole or (), read_tokens, findings.get("prompt_tokens") or 0)
     if comparison is None:
@@ -83,7 +83,7 @@ def _changes(comparison: Comparison, prompts: Prompts) -> Iterator[str]:
                 yield from wrapped(line[2:], f"    {line[0]} ")
 
 
-def _listing(prompt: Prompt, read: int) -> Iterator[str]:
+def _listing(prompt: ViewedPrompt, read: int) -> Iterator[str]:
     request, sent, whole = prompt.request, prompt.sent, prompt.whole or ()
     held = len(whole) - len(sent)
     places = [index + held if block.section == "messages" else index for index, block in enumerate(sent)]

@@ -104,13 +104,13 @@ def _without_nested_markers(prompt: PromptBuilder, path: str, block: Json) -> Js
     """Such as one on a document inside a tool's result. They cover the block that holds them."""
     for key in _NESTING_KEYS & block.keys():
         if type(block[key]) is not str:
-            block = block | {key: _unmarked(prompt, f"{path}.{key}", block[key])}
+            block = block | {key: _without_any_marker(prompt, f"{path}.{key}", block[key])}
     return block
 
 
-def _unmarked(prompt: PromptBuilder, path: str, nested: Any) -> Any:
+def _without_any_marker(prompt: PromptBuilder, path: str, nested: Any) -> Any:
     if type(nested) is list:
-        return [_unmarked(prompt, f"{path}[{index}]", item) for index, item in enumerate(nested)]
+        return [_without_any_marker(prompt, f"{path}[{index}]", item) for index, item in enumerate(nested)]
     if type(nested) is not dict:
         return nested
     nested = _without_nested_markers(prompt, path, nested)

@@ -37,29 +37,29 @@ class Outgoing:
         return identify(Signals(self.path, self._sent, self.request), self._tables)
 
 
-class Step(NamedTuple):
+class LeverStep(NamedTuple):
     lever: str  # as the row will name it
     apply: Callable[[Request], Json]  # returns the request's own body to leave it alone
     shortens: bool = False
 
 
-def steps_for(shaping: Shaping | None, ttl: str | None) -> Iterator[Step]:
+def steps_for(shaping: Shaping | None, ttl: str | None) -> Iterator[LeverStep]:
     """In the order in which they run."""
     if shaping and shaping.drop_tools:
-        yield Step("drop_tools", partial(without_tools, names=shaping.drop_tools), shortens=True)
+        yield LeverStep("drop_tools", partial(without_tools, names=shaping.drop_tools), shortens=True)
     if shaping and shaping.strip_noise:
-        yield Step("strip_noise", partial(with_trimmed_results, trim=strip_noise), shortens=True)
+        yield LeverStep("strip_noise", partial(with_trimmed_results, trim=strip_noise), shortens=True)
     if shaping and shaping.cut_results:
         trim = partial(cut, limit=shaping.cut_results)
-        yield Step("cut_results", partial(with_trimmed_results, trim=trim), shortens=True)
+        yield LeverStep("cut_results", partial(with_trimmed_results, trim=trim), shortens=True)
     if ttl:
-        yield Step(f"ttl={ttl}", partial(with_ttl, ttl=ttl))
+        yield LeverStep(f"ttl={ttl}", partial(with_ttl, ttl=ttl))
 
 
-def rewrite(outgoing: Outgoing, steps: Iterable[Step]) -> tuple[bytes, Rewrite] | None:
+def rewrite(outgoing: Outgoing, steps: Iterable[LeverStep]) -> tuple[bytes, Rewrite] | None:
     """The body to send and the record of it, or None if no step changed anything."""
     request, body = outgoing.request, outgoing.request.body
-    applied: list[Step] = []
+    applied: list[LeverStep] = []
     for step in steps:
         if body is not request.body:
             request = outgoing.endpoint.dialect.read_request(body)

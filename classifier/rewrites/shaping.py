@@ -8,11 +8,11 @@ from pydantic import Field
 from classifier.json_values import obj
 from classifier.rewrites.editing import Steps, steps_of, value_at, with_values
 from classifier.rewrites.trimming import map_texts
-from classifier.tables import CacheRules, Entry
+from classifier.tables import CacheRules, ConfigSection
 from classifier.values import Json, Request
 
 
-class Shaping(Entry):
+class Shaping(ConfigSection):
     drop_tools: tuple[str, ...] = ()
     cut_results: int | None = Field(default=None, ge=300)  # characters to keep of each
     strip_noise: bool = False

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from classifier.routing.limits import FORK, REASONS, ROUTABLE, Reason, prompt_room
-from classifier.tables import Entry
+from classifier.tables import ConfigSection
 from classifier.values import Identity
 from classifier.vocabulary import Kind
 
@@ -63,7 +63,7 @@ def _one_kind(given: object) -> object:
     return given
 
 
-class When(Entry):
+class When(ConfigSection):
     kind: Annotated[Kind, BeforeValidator(_one_kind)] = "subagent"
     agent_type: str | None = None
     harness: str | None = None
@@ -85,7 +85,7 @@ class When(Entry):
         return self.kind == call.kind and is_type and self.harness in (None, call.harness)
 
 
-class Route(Entry):
+class Route(ConfigSection):
     when: When
     url: Annotated[str, AfterValidator(_base_url)]
     model: str = Field(min_length=1)

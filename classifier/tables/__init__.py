@@ -23,11 +23,11 @@ Signal = Annotated[str, AfterValidator(_known_signal)]
 Condition = dict[Signal, re.Pattern[str]]
 
 
-class Entry(BaseModel):
+class ConfigSection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-class Provider(Entry):
+class Provider(ConfigSection):
     name: str
     hosts: tuple[str, ...] = ()
     path: re.Pattern[str] | None = None
@@ -38,7 +38,7 @@ class Provider(Entry):
     serves_grpc: bool = False
 
 
-class Harness(Entry):
+class Harness(ConfigSection):
     name: str
     when: tuple[Condition, ...]
     session: tuple[Signal, ...] = ()
@@ -51,7 +51,7 @@ class Harness(Entry):
     pings: bool = False  # it can keep its own cache warm
 
 
-class KindRule(Entry):
+class KindRule(ConfigSection):
     id: str
     kind: Kind
     when: Condition
@@ -59,7 +59,7 @@ class KindRule(Entry):
     agent_type: str | None = None
 
 
-class CacheRules(Entry):
+class CacheRules(ConfigSection):
     models: re.Pattern[str]
     explicit: bool = False  # nothing is cached without a marker
     ttl_seconds: int = 300

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ledger.filters import Filters
 from ledger.rate_limits import reset_differs, window_seconds
-from ledger.recording.running_totals import Conversation, Quota, RunningTotals, Session
+from ledger.recording.running_totals import Conversation, Quota, RunningSession, RunningTotals
 from ledger.storage import inbox, state
 
 _SESSIONS_LISTED = 100
@@ -97,7 +97,7 @@ def status(ledger: Path, filters: Filters) -> Status | None:
     )
 
 
-def _freshest(own: Quota, sessions: list[Session], now: float) -> Quota:
+def _freshest(own: Quota, sessions: list[RunningSession], now: float) -> Quota:
     """Other terminals draw on the same quota. Rows name no account, so its windows' resets stand for one."""
     running = {name: it for name, it in own.windows.items() if it.resets_at and it.resets_at > now}
 
@@ -161,7 +161,7 @@ def _final_answers(ledger: Path, request_ids: frozenset[str]) -> list[str]:
         return []
 
 
-def _live(session: Session, it: Conversation, now: float, is_finished: bool) -> LiveConversation:
+def _live(session: RunningSession, it: Conversation, now: float, is_finished: bool) -> LiveConversation:
     return LiveConversation(
         id=it.entry.conversation_id,
         kind=it.entry.kind,
@@ -181,7 +181,7 @@ def _live(session: Session, it: Conversation, now: float, is_finished: bool) -> 
     )
 
 
-def _sessions(ledger: Path, filters: Filters, limit: int) -> tuple[list[Session], list[Session]]:
+def _sessions(ledger: Path, filters: Filters, limit: int) -> tuple[list[RunningSession], list[RunningSession]]:
     """Those that were last active within the filters, the latest first. Then every recent one, stale or not."""
     if not (ledger.exists() or inbox.waiting(ledger)):
         return [], []
@@ -198,7 +198,7 @@ def _sessions(ledger: Path, filters: Filters, limit: int) -> tuple[list[Session]
         return list(current.values()), everyone
 
 
-def _matches(session: Session, filters: Filters) -> bool:
+def _matches(session: RunningSession, filters: Filters) -> bool:
     at = datetime.fromtimestamp(session.last_call_at, UTC).replace(tzinfo=None)
     labels = ((filters.project, session.project), (filters.harness, session.harness), (filters.tag, session.tag))
     return (
@@ -208,12 +208,12 @@ def _matches(session: Session, filters: Filters) -> bool:
     )
 
 
-def _recent_sessions(ledger: Path) -> list[Session]:
+def _recent_sessions(ledger: Path) -> list[RunningSession]:
     from ledger.ledger import Ledger  # DuckDB is slow to import
 
     with Ledger(ledger).calls(patience=0) as calls:
         return calls.where(f"{_OWN_CALLS} AND started_at IS NOT NULL").rows(
-            Session,
+            RunningSession,
             f"""SELECT coalesce(session_id, '') AS id,
                        coalesce(epoch(max(started_at) FILTER (uncached_tokens IS NOT NULL)), 0) AS last_call_at,
                        arg_max_null(COLUMNS(['harness', 'project', 'tag']), started_at) AS '\\0'
@@ -221,12 +221,12 @@ def _recent_sessions(ledger: Path) -> list[Session]:
         )[::-1]
 
 
-def _added_up(ledger: Path, session_ids: list[str]) -> list[Session]:
+def _added_up(ledger: Path, session_ids: list[str]) -> list[RunningSession]:
     if not session_ids:
         return []
     from ledger.ledger import Ledger
 
-    sessions, now = {key: Session(id=key, is_stale=False) for key in session_ids}, time.time()
+    sessions, now = {key: RunningSession(id=key, is_stale=False) for key in session_ids}, time.time()
     query = "FROM calls WHERE coalesce(session_id, '') IN (SELECT unnest($ids)) ORDER BY started_at"
     with Ledger(ledger).calls(patience=0) as calls:
         for row in calls.where(_OWN_CALLS).whole_rows(query, ids=session_ids):

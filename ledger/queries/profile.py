@@ -147,7 +147,7 @@ class _Start(Struct, frozen=True):
     project: str | None
 
 
-class Piece(Struct, frozen=True):
+class ChargedPiece(Struct, frozen=True):
     """What one call added to the context, or produced, and what that has cost since."""
 
     request_id: str
@@ -159,10 +159,10 @@ class Piece(Struct, frozen=True):
     cost_usd: float
 
 
-def pieces(calls: Calls, request_ids: list[str]) -> list[Piece]:
+def pieces(calls: Calls, request_ids: list[str]) -> list[ChargedPiece]:
     """The costliest first. `calls` must hold the later calls of their sessions too."""
     return calls.rows(
-        Piece,
+        ChargedPiece,
         f"""SELECT request_id, {_PART} AS part, tool, coalesce(file, skill) AS named, sum(tokens) AS tokens,
                    max(calls) AS calls, sum(cost_usd) AS cost_usd
             FROM ({CARRY}) WHERE request_id IN (SELECT unnest($ids::VARCHAR[])) AND NOT is_kept

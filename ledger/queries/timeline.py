@@ -15,7 +15,7 @@ from ledger.row import Row
 _MOST_ALIVE = 8
 
 
-class Step(Struct, omit_defaults=True):
+class TimedCall(Struct, omit_defaults=True):
     id: str
     started_at: datetime
     session_id: str | None = None
@@ -47,17 +47,17 @@ class Alive(Struct, frozen=True):
     seconds_left: float | None
 
 
-_COLUMNS = [name for name in Step.__struct_fields__ if name not in ("verdict", "day")]
+_COLUMNS = [name for name in TimedCall.__struct_fields__ if name not in ("verdict", "day")]
 _STEPS = f"SELECT {', '.join(_COLUMNS)} FROM calls WHERE started_at IS NOT NULL"
 
 
-def steps(calls: Calls) -> list[Step]:
-    return calls.rows(Step, f"{_STEPS} ORDER BY started_at, id")
+def steps(calls: Calls) -> list[TimedCall]:
+    return calls.rows(TimedCall, f"{_STEPS} ORDER BY started_at, id")
 
 
-def costliest_misses(calls: Calls, most: int) -> list[Step]:
+def costliest_misses(calls: Calls, most: int) -> list[TimedCall]:
     return calls.rows(
-        Step, f"{_STEPS} AND miss_cause NOT IN {EXPECTED} ORDER BY wasted_usd DESC NULLS LAST, id LIMIT {most}"
+        TimedCall, f"{_STEPS} AND miss_cause NOT IN {EXPECTED} ORDER BY wasted_usd DESC NULLS LAST, id LIMIT {most}"
     )
 
 

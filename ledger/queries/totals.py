@@ -131,7 +131,7 @@ class Summary(Totals):
                 yield note.format(plural(count, "call"))
 
 
-class Turn(Struct, frozen=True):
+class ListedCall(Struct, frozen=True):
     id: str
     started_at: datetime | None
     session_id: str | None
@@ -208,12 +208,12 @@ def _by_local_period(calls: Calls, quarters: str, layout: str) -> str:
                FROM ({quarters}) ASOF LEFT JOIN (VALUES {starts}) days(day, start) ON key >= start GROUP BY 1"""
 
 
-def turns(calls: Calls, limit: int, kinds: tuple[str, ...] = ()) -> list[Turn]:
+def turns(calls: Calls, limit: int, kinds: tuple[str, ...] = ()) -> list[ListedCall]:
     """The last calls, oldest first. Unless they are asked for, counts of tokens are left out: they come in dozens."""
     chosen = calls.among("kind", kinds) if kinds else calls.where("kind IS DISTINCT FROM 'token_count'")
-    columns = ", ".join(Turn.__struct_fields__)
+    columns = ", ".join(ListedCall.__struct_fields__)
     query = f"SELECT {columns} FROM (SELECT *, {PROMPT} AS prompt_tokens FROM calls) ORDER BY started_at DESC"
-    return chosen.rows(Turn, f"{query} LIMIT {limit}")[::-1]
+    return chosen.rows(ListedCall, f"{query} LIMIT {limit}")[::-1]
 
 
 def extent(calls: Calls) -> Extent:

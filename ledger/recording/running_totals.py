@@ -28,7 +28,7 @@ _MAX_BYTES = 2**19
 _LISTED = "\0listed"  # the key that says that the ledger's recent sessions are all here
 
 
-class Totals(Struct, kw_only=True):
+class Tally(Struct, kw_only=True):
     calls: int = 0
     sent_tokens: int = 0
     unrated_tokens: int = 0
@@ -53,7 +53,7 @@ class Totals(Struct, kw_only=True):
         return "$?" if self.unpriced == self.calls else dollars(self.cost_usd, is_partial=self.unpriced > 0)
 
 
-class Conversation(Totals):
+class Conversation(Tally):
     entry: Entry
     model: str | None = None
     agent_id: str | None = None
@@ -98,7 +98,7 @@ class Quota(Struct, frozen=True):
     windows: dict[str, Reading]
 
 
-class Session(Totals):
+class RunningSession(Tally):
     id: str
     harness: str | None = None
     project: str | None = None
@@ -154,27 +154,27 @@ class RunningTotals:
 
     def add(self, rows: Iterable[Row]) -> None:
         with self._table.alone():
-            sessions: dict[str, Session] = {}
+            sessions: dict[str, RunningSession] = {}
             for row in rows:
                 key = row.session_id or ""
-                session = sessions[key] = sessions.get(key) or self._get(key) or Session(id=key)
+                session = sessions[key] = sessions.get(key) or self._get(key) or RunningSession(id=key)
                 session.is_stale |= row.source != "proxy"  # the ledger may have had that call already
                 session.add(row)
             self._put(sessions.values())
 
-    def sessions(self) -> list[Session] | None:
+    def sessions(self) -> list[RunningSession] | None:
         """None until `start_with` has been told which there are."""
         saved = self._table.everything()
         if saved.pop(_LISTED, None) is None:
             return None
-        return [msgspec.msgpack.decode(value, type=Session) for value in saved.values()]
+        return [msgspec.msgpack.decode(value, type=RunningSession) for value in saved.values()]
 
-    def start_with(self, sessions: list[Session]) -> None:
+    def start_with(self, sessions: list[RunningSession]) -> None:
         with self._table.alone():
             self._put(it for it in sessions if self._get(it.id) is None)
             self._table.put({_LISTED: b""})
 
-    def replace(self, stale: Session, fresh: Session) -> None:
+    def replace(self, stale: RunningSession, fresh: RunningSession) -> None:
         """Unless a call has arrived since `stale` was read, which `fresh` might lack."""
         with self._table.alone():
             if self._get(stale.id) == stale:
@@ -183,11 +183,11 @@ class RunningTotals:
     def clear(self) -> None:
         self._table.put(dict.fromkeys(self._table.everything()))
 
-    def _get(self, key: str) -> Session | None:
+    def _get(self, key: str) -> RunningSession | None:
         saved = self._table.get(key)
-        return msgspec.msgpack.decode(saved, type=Session) if saved else None
+        return msgspec.msgpack.decode(saved, type=RunningSession) if saved else None
 
-    def _put(self, sessions: Iterable[Session]) -> None:
+    def _put(self, sessions: Iterable[RunningSession]) -> None:
         self._table.put({it.id: msgspec.msgpack.encode(it) for it in sessions})
 
 

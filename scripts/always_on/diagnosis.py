@@ -18,7 +18,7 @@ from scripts.launch.agents import AGENTS, Agent, wrappers_folder
 from scripts.launch.child import path_without_wrappers
 from scripts.launch.daemons import running_daemons
 from scripts.launch.launch import CannotRecord, Launch
-from scripts.proxy.client import Line, read_log, take_life_lock
+from scripts.proxy.client import ControlLine, read_log, take_life_lock
 from scripts.proxy.settings import ProxyFolder, Recording, proxies_folder
 
 _ANSWER_SECONDS = 5
@@ -94,7 +94,7 @@ def _is_running(folder: ProxyFolder) -> bool:
 
 
 def _ask(silent: ProxyHealth) -> ProxyHealth:
-    with suppress(OSError, KeyError, psutil.Error), closing(Line(silent.port, _ANSWER_SECONDS)) as line:
+    with suppress(OSError, KeyError, psutil.Error), closing(ControlLine(silent.port, _ANSWER_SECONDS)) as line:
         answer = line.ask(do="describe")
         server = psutil.Process(answer["pid"])
         resident = sum(process.memory_info().rss for process in (server, *server.children()))

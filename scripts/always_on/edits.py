@@ -16,7 +16,7 @@ from scripts.launch.agent_settings import read_settings
 REFRESH_SECONDS = 3  # without it a status line is drawn before its turn is recorded, and never while idle
 
 
-class Edit(NamedTuple):
+class FileEdit(NamedTuple):
     # A command is a script on the PATH. It stays after `off`, doing nothing, since open shells remember it.
     kind: Literal["command", "script", "line", "setting", "status_line"]
     path: str
@@ -37,7 +37,7 @@ class Edit(NamedTuple):
 
 
 class Applied(NamedTuple):
-    edit: Edit
+    edit: FileEdit
     new_paths: list[str]  # the file and its folders, where we made them; the deepest first
     was_blank: bool
     lacked_newline: bool
@@ -45,7 +45,7 @@ class Applied(NamedTuple):
 
 def applied_edits() -> list[Applied]:
     try:
-        return [Applied(Edit(*edit), *rest) for edit, *rest in json.loads(_record().read_bytes())]
+        return [Applied(FileEdit(*edit), *rest) for edit, *rest in json.loads(_record().read_bytes())]
     except FileNotFoundError:
         return []
     except (ValueError, TypeError) as error:
@@ -59,7 +59,7 @@ def is_always_on(agent: str) -> bool:
     return False
 
 
-def apply(edit: Edit) -> None:
+def apply(edit: FileEdit) -> None:
     """The record is written first, so that a crash leaves nothing that `off` would miss."""
     path = Path(edit.path).resolve()
     before = _read(path)

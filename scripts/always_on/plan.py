@@ -9,7 +9,7 @@ import platformdirs
 
 from ledger.storage.paths import data_folder
 from scripts.always_on import wrappers
-from scripts.always_on.edits import Edit, applied_edits
+from scripts.always_on.edits import FileEdit, applied_edits
 from scripts.launch.agent_settings import AgentSettings, read_settings
 from scripts.launch.agents import Agent, wrappers_folder
 
@@ -26,24 +26,24 @@ class Plan:
         wanted = [*(edit for agent in agents for edit in self._edits_for(agent)), *_path_lines()]
         self.edits = [edit for edit in wanted if not self._is_done(edit) and self._can_write(edit)]
 
-    def _is_done(self, edit: Edit) -> bool:
+    def _is_done(self, edit: FileEdit) -> bool:
         return edit.is_in_place and (edit.kind != "command" or (edit.path, edit.key) in self._ours)
 
-    def _edits_for(self, agent: Agent) -> Iterator[Edit]:
+    def _edits_for(self, agent: Agent) -> Iterator[FileEdit]:
         name, daemon = agent.command, agent.daemon
-        yield Edit("command", str(wrappers_folder() / name), wrappers.command_wrapper(agent), agent=name)
+        yield FileEdit("command", str(wrappers_folder() / name), wrappers.command_wrapper(agent), agent=name)
         if daemon and daemon.wrapper_setting and agent.user_settings:
             wrapper, settings = data_folder() / f"wrap-{name}", agent.home_in(os.environ) / agent.user_settings
-            setting = Edit("setting", str(settings), wrappers.if_present(wrapper), daemon.wrapper_setting, name)
+            setting = FileEdit("setting", str(settings), wrappers.if_present(wrapper), daemon.wrapper_setting, name)
             if self._is_free(setting, is_set_elsewhere=AgentSettings(agent, [], os.environ).may_have_wrapper):
-                yield from (Edit("script", str(wrapper), wrappers.process_wrapper(agent), agent=name), setting)
+                yield from (FileEdit("script", str(wrapper), wrappers.process_wrapper(agent), agent=name), setting)
         for settings in _editor_settings() if agent.editor_setting else ():
             wrapper = settings.with_name(f"cacheprof-{name}")  # here it outlasts our data folder
-            setting = Edit("setting", str(settings), str(wrapper), agent.editor_setting or "", name)
+            setting = FileEdit("setting", str(settings), str(wrapper), agent.editor_setting or "", name)
             if self._is_free(setting):
-                yield from (Edit("script", str(wrapper), wrappers.process_wrapper(agent), agent=name), setting)
+                yield from (FileEdit("script", str(wrapper), wrappers.process_wrapper(agent), agent=name), setting)
 
-    def _is_free(self, edit: Edit, is_set_elsewhere: bool = False) -> bool:
+    def _is_free(self, edit: FileEdit, is_set_elsewhere: bool = False) -> bool:
         """Another wrapper may be a company's rule, so it is never replaced."""
         if edit.is_in_place or (edit.path, edit.key) in self._ours:
             return True
@@ -56,20 +56,20 @@ class Plan:
             return True
         return False
 
-    def _can_write(self, edit: Edit) -> bool:
+    def _can_write(self, edit: FileEdit) -> bool:
         if os.access(edit.path, os.W_OK) or not Path(edit.path).exists():
             return True
         self.obstacles.append(f"{edit.path} is read-only. To do it yourself: {describe(edit)}")
         return False
 
 
-def describe(edit: Edit) -> str:
+def describe(edit: FileEdit) -> str:
     if edit.kind in ("command", "script"):
         return f"a wrapper that starts the proxy and then {edit.agent}"
     return f"the line {edit.text}" if edit.kind == "line" else f"the setting {edit.key}, which names a wrapper"
 
 
-def _path_lines() -> Iterator[Edit]:
+def _path_lines() -> Iterator[FileEdit]:
     """At the end of each start-up file, after whatever else it puts on the PATH."""
     home, shell = Path.home(), Path(os.environ.get("SHELL", "bash")).name
     folder = shlex.quote(str(wrappers_folder()))
@@ -82,9 +82,9 @@ def _path_lines() -> Iterator[Edit]:
     if shell == "zsh" or zshrc.exists():
         files.append(zshrc)
     for path in {path.resolve(): path for path in files}.values():  # one is often a link to another
-        yield Edit("line", str(path), f'export PATH={folder}:"$PATH"  {_NOTE}')
+        yield FileEdit("line", str(path), f'export PATH={folder}:"$PATH"  {_NOTE}')
     if shell == "fish" or fish.exists():
-        yield Edit("line", str(fish), f"set --global --export PATH {folder} $PATH  {_NOTE}")
+        yield FileEdit("line", str(fish), f"set --global --export PATH {folder} $PATH  {_NOTE}")
 
 
 def _editor_settings() -> Iterator[Path]:

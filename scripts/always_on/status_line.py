@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ledger.storage.paths import data_folder
 from scripts.always_on import wrappers
-from scripts.always_on.edits import REFRESH_SECONDS, Edit
+from scripts.always_on.edits import REFRESH_SECONDS, FileEdit
 from scripts.launch.agent_settings import read_settings
 from scripts.launch.agents import AGENTS, Agent
 
@@ -16,7 +16,7 @@ _KEY = "statusLine"
 
 
 class Offer(NamedTuple):
-    edits: Sequence[Edit] = ()
+    edits: Sequence[FileEdit] = ()
     is_accepted: bool = False  # on an earlier day, so that the edits only bring it up to date
     obstacle: str | None = None
 
@@ -27,8 +27,8 @@ def status_line_offer(agents: Sequence[Agent]) -> Offer:
         return Offer()
     path, script_path = claude.home_in(os.environ) / claude.user_settings, data_folder() / "status-line"
     quoted = shlex.quote(str(script_path))
-    script = Edit("script", str(script_path), wrappers.status_script(), agent=claude.command)
-    setting = Edit("status_line", str(path), f"[ ! -x {quoted} ] || {quoted}", _KEY, claude.command)
+    script = FileEdit("script", str(script_path), wrappers.status_script(), agent=claude.command)
+    setting = FileEdit("status_line", str(path), f"[ ! -x {quoted} ] || {quoted}", _KEY, claude.command)
     if setting.is_in_place:
         return Offer([] if script.is_in_place else [script], is_accepted=True)
     if obstacle := _obstacle(path):

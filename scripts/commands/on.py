@@ -70,7 +70,7 @@ def _agrees(question: str) -> bool:
         return False
 
 
-def _apply(wanted: Sequence[edits.Edit]) -> None:
+def _apply(wanted: Sequence[edits.FileEdit]) -> None:
     for edit in wanted:
         for earlier in edits.applied_edits():
             if earlier.edit._replace(text=edit.text) == edit:

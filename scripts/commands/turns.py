@@ -46,7 +46,7 @@ def command(ledger: Path, filters: Filters, limit: int, kinds: tuple[str, ...], 
         show_nothing(ledger, filters)
 
 
-def _cells(turn: totals.Turn) -> list[Cell]:
+def _cells(turn: totals.ListedCall) -> list[Cell]:
     result = verdict(turn.miss_cause, turn.cache_read_tokens, turn.outcome)
     fault = turn.outcome if turn.outcome != "ok" else None
     note = turn.miss_cause or fault or ("unread" if turn.unread else "")

@@ -5,21 +5,18 @@ from pathlib import Path
 import click
 from rich.console import RenderableType
 
-from classifier.routing.limits import REASONS
 from classifier.wording import (
     VERDICT_STYLES,
     dollars,
     duration,
-    failure_sentence,
-    miss_sentence,
     plural,
     short_id,
     short_path,
     tokens,
-    verdict,
 )
 from classifier.wrapping import wrapped
 from ledger.ledger import Ledger
+from ledger.queries.judgement import judge
 from ledger.queries.request import MAX_DIFFS, BlockPair, Explanation, ShownBlock, explain
 from scripts.options import json_option, ledger_option
 from scripts.output.data import print_json
@@ -68,26 +65,9 @@ def render(found: Explanation, everything: bool = False) -> Iterator[RenderableT
 
 
 def _verdict(found: Explanation) -> Iterator[RenderableType]:
-    it = found.request
-    result = verdict(it.miss_cause, it.cache_read_tokens, it.outcome)
-    no_verdict = "No cache usage reported" if it.cache_read_tokens is None else "Nothing cached"
-    if it.is_routed:
-        no_verdict = f"Routed to {it.host}, whose cache is not judged"
-    cause = it.outcome if result == "FAILED" else it.miss_cause
-    yield line(text(f"{result or no_verdict} {cause or ''}", VERDICT_STYLES[result]))
-    if failure := failure_sentence(it.outcome, it.status):
-        yield failure
-    if result == "MISS":
-        yield miss_sentence(it.miss_detail, it.lost_tokens, it.wasted_usd)
-    elif it.miss_detail or it.prefix_change:
-        yield it.miss_detail or f"The prefix changed, though little was lost: {it.prefix_change}"
-    if it.fallback_reason:
-        yield f"It fell back from its route, as {REASONS.get(it.fallback_reason)}."
-    if it.miss_also:
-        yield f"Also true: {it.miss_also}"
-    if it.provider_miss_reason:
-        agreement = {True: ", which agrees", False: ", which disagrees", None: ""}[it.provider_agrees]
-        yield f"The provider says {it.provider_miss_reason}{agreement}."
+    judgement = judge(found.request)
+    yield text(judgement.heading, VERDICT_STYLES[judgement.verdict])
+    yield from judgement.sentences
     if found.fix:
         yield line(text("Fix: ", "green"), found.fix)
 

@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import get_args, get_type_hints
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from classifier.wording import plural
 from ledger.names import Names
-from ledger.queries import sessions, timeline, totals
+from ledger.queries import sessions, totals
 from ledger.queries.anonymous import anonymous
 from ledger.queries.calls import Calls
-from ledger.queries.misses import findings, tally
+from ledger.queries.misses import tally
 from ledger.storage.paths import replace_file
-from scripts.explorer import views
+from scripts.explorer import shapes, views
 from scripts.explorer.document import document
 from scripts.explorer.question import DEFAULT_LIMIT, Question
-from scripts.explorer.views import VIEWS, Context, Data
+from scripts.explorer.views import VIEWS, Scope
 
 # With MOST_CALLS, these keep the file near 15 MB.
 _ROWS_BEHIND_A_TOTAL = 100
@@ -26,7 +27,7 @@ _OTHER_REQUESTS = 300  # that are not misses, and open all the same
 _MOST_GROUPS = 31  # of each grouping, whose sessions are listed
 _CHOICES = {name: get_args(get_type_hints(Question)[name]) for name in ("by", "part")}
 
-type Answer = tuple[str, dict[str, str], Data]  # a view, what it was asked, and its data
+type Answer = tuple[str, dict[str, str], Struct]  # a view, what it was asked, and its data
 
 
 def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
@@ -37,11 +38,11 @@ def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
     opened = calls.among("session_id", views.ids_within(listed, views.MOST_CALLS))
     lists = list(_lists(calls, ledger))
     session_answers = views.sessions_in_full(opened)
-    request_answers = views.requests_in_full(calls, _requests_to_open(calls, opened, lists), ledger=None)
+    request_answers = views.requests_in_full(calls, _requests_to_open(opened, lists), ledger=None)
     answers = [
         *lists,
-        *(("session", {"session": key or ""}, data) for key, data in session_answers),
-        *(("request", {"request": key}, data) for key, data in request_answers.items()),
+        *(("session", {"session": it.session.id or ""}, it) for it in session_answers),
+        *(("request", {"request": it.request.id}, it) for it in request_answers),
     ]
     saved = {
         "made_at": datetime.now(UTC),
@@ -51,7 +52,7 @@ def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
             if value is not None
         },
         "left_out": list(_left_out(calls, len(session_answers), len(request_answers), with_names)),
-        "names": _names_in(answers, Names(ledger, (key for key, _ in session_answers))) if with_names else {},
+        "names": _names_in(answers, Names(ledger, (it.session.id for it in session_answers))) if with_names else {},
         "answers": answers,
     }
     replace_file(path, document(saved))
@@ -66,7 +67,7 @@ def _names_in(answers: list[Answer], names: Names) -> dict[str, str]:
 def _lists(calls: Calls, ledger: Path) -> Iterator[Answer]:
     def answer(view: str, limit: int = DEFAULT_LIMIT, /, **asked: str) -> Answer:
         question = replace(Question.parse(asked), limit=limit)
-        return view, asked, VIEWS[view](Context(calls, question, ledger))
+        return view, asked, VIEWS[view](Scope(calls, question, ledger))
 
     yield from map(answer, ("overview", "sessions", "flame", "misses", "advice"))
     for by in _CHOICES["by"]:
@@ -81,17 +82,15 @@ def _lists(calls: Calls, ledger: Path) -> Iterator[Answer]:
             yield answer("misses", cause=cause.cause)
 
 
-def _requests_to_open(calls: Calls, opened: Calls, lists: list[Answer]) -> list[str]:
+def _requests_to_open(opened: Calls, lists: list[Answer]) -> list[str]:
     """Those that a finding points to, the costliest misses, and the costliest other calls."""
     costliest = f"SELECT id FROM calls ORDER BY cost_usd DESC NULLS LAST, id LIMIT {_OTHER_REQUESTS}"
-    ids = {
-        *(it.id for it in findings(calls, DEFAULT_LIMIT)),
-        *(it.id for it in timeline.costliest_misses(calls, DEFAULT_LIMIT)),
-        *opened.column(str, costliest),
-    }
-    for view, _, data in lists:
-        if view == "advice" and isinstance(advice := data["advice"], list):
-            ids.update(it.example_id for it in advice if it.example_id)
+    ids = set(opened.column(str, costliest))
+    for _, asked, data in lists:
+        if isinstance(data, shapes.MissList) and not asked:
+            ids.update([it.id for it in data.findings], [it.id for it in data.misses])
+        elif isinstance(data, shapes.AdviceList):
+            ids.update(it.example_id for it in data.advice if it.example_id)
     return sorted(ids)
 
 

@@ -19,7 +19,7 @@ from ledger.names import Names
 from ledger.storage.version import version_of
 from scripts.explorer.document import document
 from scripts.explorer.question import Question
-from scripts.explorer.views import VIEWS, Context
+from scripts.explorer.views import VIEWS, Scope
 
 _REMEMBERED = 64  # answers, which makes Back immediate
 
@@ -60,7 +60,7 @@ class Explorer:
 
     def _read(self, view: str, question: Question, version: str, minute: int | None) -> bytes:
         with self.ledger.calls() as calls:
-            return msgspec.json.encode(VIEWS[view](Context(calls, question, self.ledger.path)))
+            return msgspec.json.encode(VIEWS[view](Scope(calls, question, self.ledger.path)))
 
     def _look_up(self, sessions: frozenset[str], minute: int) -> bytes:
         return msgspec.json.encode(Names(self.ledger.path, sessions).words)

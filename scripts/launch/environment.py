@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from scripts.launch.trust import CA_VARIABLES
 from scripts.proxy.client import Welcome
-from scripts.proxy.routes import LOOPBACK, Routes, covers, split_entry
+from scripts.proxy.routes import LOOPBACK, UserProxies, covers, split_entry
 from scripts.proxy.settings import Gateway, Recording
 
 OUTER_RUN = "CACHEPROF_RUN"
@@ -78,7 +78,7 @@ def ollama_urls(variables: Mapping[str, str]) -> list[str]:
     return [f"http://{host}:{_OLLAMA_PORT}" for host in LOOPBACK[:2]] if is_running else []
 
 
-def proxy_variables(url: str, routes: Routes, named: Sequence[Gateway], welcome: Welcome) -> dict[str, str]:
+def proxy_variables(url: str, routes: UserProxies, named: Sequence[Gateway], welcome: Welcome) -> dict[str, str]:
     variables = {"HTTPS_PROXY": url}
     # Plain HTTP keeps its own route unless an LLM call may come that way.
     if welcome.own_hosts or any(gateway.scheme == "http" for gateway in named):

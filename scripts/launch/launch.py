@@ -18,7 +18,7 @@ from scripts.launch.agents import Agent
 from scripts.launch.environment import NETWORK_VARIABLES, OUTER_RUN, OuterRun
 from scripts.launch.trust import Trust
 from scripts.proxy.client import ProxyClient
-from scripts.proxy.routes import Routes, Upstream
+from scripts.proxy.routes import Upstream, UserProxies
 from scripts.proxy.runs import ANY_RUN, NO_RUN, RUN_ID, Run, user_name
 from scripts.proxy.settings import ProxySettings, Recording, password
 
@@ -68,8 +68,8 @@ class Launch:
             return self._own | self._settings.variables
         return self._settings.variables | self._own
 
-    def _users_routes(self) -> Routes:
-        routes = Routes.of(self._variables)
+    def _users_routes(self) -> UserProxies:
+        routes = UserProxies.of(self._variables)
         https_proxy, http_proxy = map(_unrecorded_if_ours, (routes.https_proxy, routes.http_proxy))
         if chained := https_proxy or http_proxy:
             Upstream.parse(chained)  # one that we cannot chain is named now
@@ -140,6 +140,6 @@ def _unrecorded_if_ours(url: str) -> str:
 def _undone_by(settings: Mapping[str, str], ours: Mapping[str, str]) -> list[str]:
     """The agents prefer a proxy variable in lower case, but heed NO_PROXY in both."""
     undone = [name for name in ("https_proxy", "http_proxy") if name in settings and name in ours]
-    if set(Routes.of(settings).exceptions) - set(ours["NO_PROXY"].split(",")):
+    if set(UserProxies.of(settings).exceptions) - set(ours["NO_PROXY"].split(",")):
         undone.append("NO_PROXY")
     return undone

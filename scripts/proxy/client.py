@@ -38,7 +38,7 @@ class Farewell(NamedTuple):
     log: list[str]  # what the proxy has logged since the run began
 
 
-class Line:
+class ControlLine:
     """A connection to whichever server is answering on a port."""
 
     def __init__(self, port: int, patience: float = _PATIENCE_SECONDS) -> None:
@@ -75,7 +75,7 @@ class ProxyClient:
         self.folder = settings.folder()
         self._settings, self._environment = settings, environment
         self._log_start = _log_size(self.folder)
-        self._line: Line | None = None
+        self._line: ControlLine | None = None
         self._run_id: str | None = None
         self._is_finishing = False
         self._last_answers: list[dict[str, Any]] = []
@@ -128,7 +128,7 @@ class ProxyClient:
             if self._start_if_absent() and is_restart:
                 write_log(self.folder, "cacheprof's proxy was killed and restarted. Calls in flight were cut.")
             try:
-                line = Line(self.folder.port)
+                line = ControlLine(self.folder.port)
                 answer = line.ask(do="begin", run_id=self._run_id)
             except TimeoutError:
                 raise UserError(f"The proxy did not answer. See {self.folder.log}.") from None

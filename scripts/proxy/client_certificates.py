@@ -7,7 +7,7 @@ from ipaddress import ip_address
 
 from OpenSSL import SSL
 
-from scripts.proxy.relay import Dialler, Link
+from scripts.proxy.relay import Connection, Dialler
 from scripts.proxy.routes import Upstream, authority
 from scripts.proxy.wire import PIECE_BYTES, BadRequest, Head
 
@@ -42,7 +42,7 @@ class Prober:
             return await _is_asked_for_certificate(link, host)
 
 
-async def _is_asked_for_certificate(link: Link, host: str) -> bool:
+async def _is_asked_for_certificate(link: Connection, host: str) -> bool:
     states: list[bytes] = []
     context = SSL.Context(SSL.TLS_CLIENT_METHOD)
     context.set_info_callback(lambda connection, where, result: states.append(connection.get_state_string()))
@@ -57,7 +57,7 @@ async def _is_asked_for_certificate(link: Link, host: str) -> bool:
     return any(b"certificate request" in state for state in states)
 
 
-def _advance(tls: SSL.Connection, link: Link) -> bool:
+def _advance(tls: SSL.Connection, link: Connection) -> bool:
     """Whether the handshake is over, however it ended."""
     try:
         tls.do_handshake()

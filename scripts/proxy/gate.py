@@ -12,7 +12,7 @@ from ledger.errors import UserError
 from scripts.proxy.peers import Peer
 from scripts.proxy.plain import PlainConnection
 from scripts.proxy.processes import CONTROL_METHOD
-from scripts.proxy.relay import Dialler, Link, join
+from scripts.proxy.relay import Connection, Dialler, join
 from scripts.proxy.routes import Upstream
 from scripts.proxy.settings import ProxySettings, password
 from scripts.proxy.wire import BadRequest, Head, Incoming, refusal
@@ -25,12 +25,12 @@ _CHALLENGE = 'Proxy-Authenticate: Basic realm="cacheprof"'
 
 class Inspector(Protocol):
     async def wants(self, head: Head, via: Upstream | None, peer: Peer) -> bool: ...
-    async def inspect(self, incoming: Incoming, client: Link, via: Upstream | None, peer: Peer) -> None: ...
+    async def inspect(self, incoming: Incoming, client: Connection, via: Upstream | None, peer: Peer) -> None: ...
 
 
 class Gate:
     def __init__(
-        self, settings: ProxySettings, inspector: Inspector, answer_launcher: Callable[[Link], Awaitable[None]]
+        self, settings: ProxySettings, inspector: Inspector, answer_launcher: Callable[[Connection], Awaitable[None]]
     ) -> None:
         self.open_connections = 0
         self._routes, self._inspector, self._answer_launcher = settings.routes, inspector, answer_launcher
@@ -38,7 +38,7 @@ class Gate:
         self._room = int(_raise_file_limit() * _SHARE_FOR_OTHER_TRAFFIC) // 2  # each takes two files
 
     async def handle(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        client = Link(reader, writer)
+        client = Connection(reader, writer)
         try:
             await self._serve(client)
         except (BadRequest, UserError) as reason:
@@ -48,7 +48,7 @@ class Gate:
         finally:
             writer.close()
 
-    async def _serve(self, client: Link) -> None:
+    async def _serve(self, client: Connection) -> None:
         with self._counted():
             head = await asyncio.wait_for(Head.read(client.incoming), _HEAD_SECONDS)
             has_password = self._has_password(head)
@@ -73,7 +73,7 @@ class Gate:
         if self._has_password(head):
             head.drop("proxy-authorization")
 
-    async def _tunnel(self, head: Head, client: Link, peer: Peer) -> None:
+    async def _tunnel(self, head: Head, client: Connection, peer: Peer) -> None:
         self._hide_password(head)
         via = self._routes.for_tunnel(head.host, head.port, names_itself=bool(head.header("user-agent")))
         if await self._inspector.wants(head, via, peer):
@@ -93,7 +93,7 @@ class Gate:
                 client.writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             await join(client, server)
 
-    async def _plain_http(self, head: Head, client: Link, peer: Peer) -> None:
+    async def _plain_http(self, head: Head, client: Connection, peer: Peer) -> None:
         connection = PlainConnection(
             client, self._dialler, lambda incoming, via: self._inspector.inspect(incoming, client, via, peer)
         )

@@ -20,7 +20,7 @@ from scripts.launch.agents import AGENTS
 from scripts.proxy.callers import Caller, Callers
 from scripts.proxy.client_certificates import Prober
 from scripts.proxy.peers import Peer
-from scripts.proxy.relay import Dialler, Link
+from scripts.proxy.relay import Connection, Dialler
 from scripts.proxy.routes import Upstream
 from scripts.proxy.runs import NO_RUN, Run, read_user_name
 from scripts.proxy.settings import Gateway, ProxySettings
@@ -67,7 +67,7 @@ class Inspector:
             return False
         return True
 
-    async def inspect(self, incoming: Incoming, client: Link, via: Upstream | None, peer: Peer) -> None:
+    async def inspect(self, incoming: Incoming, client: Connection, via: Upstream | None, peer: Peer) -> None:
         mode = f"upstream:{via.url}" if via else "regular"
         proxy = ServerInstance.make(mode, ctx.master.addons.get("proxyserver"))  # type: ignore[var-annotated]
         address = client.writer.get_extra_info("peername")

@@ -12,7 +12,7 @@ from mitmproxy import ctx
 from addons import flows
 from classifier.sellers import providers
 from scripts.proxy.inspector import Inspector, Unread
-from scripts.proxy.relay import Link
+from scripts.proxy.relay import Connection
 from scripts.proxy.settings import ProxySettings
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Launchers:
     def __init__(self, settings: ProxySettings, inspector: Inspector, life: "Life") -> None:
         self._settings, self._inspector, self._life = settings, inspector, life
 
-    async def answer(self, client: Link) -> None:
+    async def answer(self, client: Connection) -> None:
         run_id = None
         try:
             while True:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from scripts.proxy.relay import Dialler, Link, pour
+from scripts.proxy.relay import Connection, Dialler, pour
 from scripts.proxy.routes import Upstream
 from scripts.proxy.wire import Head, Incoming, body_of, starts_request
 
@@ -14,7 +14,7 @@ type Inspect = Callable[[Incoming, Upstream | None], Awaitable[None]]
 class _Server:
     """Gets requests, and its replies go to the client unread."""
 
-    def __init__(self, link: Link, client: Link) -> None:
+    def __init__(self, link: Connection, client: Connection) -> None:
         self._link = link
         self.send = link.send
         self._replies = asyncio.create_task(self._relay_replies(client))
@@ -28,7 +28,7 @@ class _Server:
         self._replies.cancel()
         self._link.writer.close()
 
-    async def _relay_replies(self, client: Link) -> None:
+    async def _relay_replies(self, client: Connection) -> None:
         try:
             await pour(self._link.incoming.rest(), client)
             client.writer.close()
@@ -53,7 +53,7 @@ class _Inspected:
 
 
 class PlainConnection:
-    def __init__(self, client: Link, dialler: Dialler, inspect: Inspect) -> None:
+    def __init__(self, client: Connection, dialler: Dialler, inspect: Inspect) -> None:
         self._client, self._dialler, self._inspect = client, dialler, inspect
         self._server: _Server | None = None
         self._server_address: tuple[object, ...] = ()

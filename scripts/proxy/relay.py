@@ -17,7 +17,7 @@ _NEXT_ADDRESS_SECONDS = 0.25  # as clients do, so that a dead IPv6 route does no
 HALF_OPEN_SECONDS = 600  # of silence after one side has finished; it may have left altogether
 
 
-class Link:
+class Connection:
     """One open connection."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -50,7 +50,7 @@ class Dialler:
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # which many companies' own CAs fail
         return context
 
-    async def open(self, host: str, port: int, via: Upstream | None, with_tls: bool = False) -> Link:
+    async def open(self, host: str, port: int, via: Upstream | None, with_tls: bool = False) -> Connection:
         """To the proxy if there is one, and otherwise to the host."""
         if via:
             host, port, with_tls = via.host, via.port, via.scheme == "https"
@@ -61,20 +61,20 @@ class Dialler:
         # asyncio's own happy eyeballs fails under the eager tasks that mitmproxy switches on.
         connected = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
         if with_tls:
-            return Link(*await asyncio.open_connection(sock=connected, ssl=self._tls, server_hostname=host))
-        return Link(*await asyncio.open_connection(sock=connected))
+            return Connection(*await asyncio.open_connection(sock=connected, ssl=self._tls, server_hostname=host))
+        return Connection(*await asyncio.open_connection(sock=connected))
 
 
-async def pour(source: AsyncIterator[bytes], target: Link) -> None:
+async def pour(source: AsyncIterator[bytes], target: Connection) -> None:
     async for piece in source:
         await target.send(piece)
 
 
-async def join(client: Link, server: Link) -> None:
+async def join(client: Connection, server: Connection) -> None:
     """Until both have finished. Either may end its half and go on listening."""
     passed_bytes = 0
 
-    async def one_way(source: Link, target: Link) -> None:
+    async def one_way(source: Connection, target: Connection) -> None:
         nonlocal passed_bytes
         try:
             async for piece in source.incoming.rest():

@@ -47,7 +47,7 @@ class Upstream(NamedTuple):
         return f"{self.scheme}://{authority(self.host, self.port)}"
 
 
-class Routes(NamedTuple):
+class UserProxies(NamedTuple):
     https_proxy: str = ""
     http_proxy: str = ""
     exceptions: tuple[str, ...] = ()  # the entries of NO_PROXY

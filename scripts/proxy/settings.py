@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from ledger.errors import UserError
 from ledger.storage.paths import MAX_CONFIG_BYTES, data_folder, default_config, secret_in
-from scripts.proxy.routes import DEFAULT_PORTS, Routes, authority
+from scripts.proxy.routes import DEFAULT_PORTS, UserProxies, authority
 
 SOURCE_ROOT = Path(__file__).parents[2]
 PROFILER = SOURCE_ROOT / "addons" / "profiler.py"
@@ -56,7 +56,7 @@ class ProxySettings(NamedTuple):
     """Runs with equal settings share a proxy. They may hold a password, so they are never written to disk."""
 
     recording: Recording
-    routes: Routes
+    routes: UserProxies
     gateways: list[str]  # their URLs, without a path
     trusted_cas: str  # a file of every CA that the user's own tools trust
 
@@ -67,7 +67,9 @@ class ProxySettings(NamedTuple):
     @classmethod
     def decode(cls, line: bytes) -> Self:
         fields = json.loads(line)
-        return cls(**fields | {"recording": Recording(**fields["recording"]), "routes": Routes(**fields["routes"])})
+        return cls(
+            **fields | {"recording": Recording(**fields["recording"]), "routes": UserProxies(**fields["routes"])}
+        )
 
     def folder(self) -> "ProxyFolder":
         telemetry = sorted(item for item in os.environ.items() if self.recording.otel and item[0].startswith("OTEL_"))

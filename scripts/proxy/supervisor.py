@@ -17,7 +17,7 @@ from ledger.storage.paths import locked
 from scripts.proxy.gate import Gate
 from scripts.proxy.peers import Peer, may_use, own_processes
 from scripts.proxy.processes import BUSY, REPLACED, Inheritance
-from scripts.proxy.relay import Link
+from scripts.proxy.relay import Connection
 from scripts.proxy.routes import Upstream
 from scripts.proxy.wire import Head, Incoming
 
@@ -40,11 +40,11 @@ class _NoInspector:
             raise UserError("the simulator cannot start, and no call may reach a provider")
         return False
 
-    async def inspect(self, incoming: Incoming, client: Link, via: Upstream | None, peer: Peer) -> None:
+    async def inspect(self, incoming: Incoming, client: Connection, via: Upstream | None, peer: Peer) -> None:
         raise AssertionError("it wants nothing")
 
 
-async def _turn_launcher_away(client: Link) -> None:
+async def _turn_launcher_away(client: Connection) -> None:
     while await client.incoming.read_line():
         await client.send(b'{"error": "The proxy cannot start. `cacheprof doctor` shows its log."}\n')
 

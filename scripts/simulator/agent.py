@@ -73,7 +73,9 @@ class Agent:
 
     def ask(self, words: str) -> bytes:
         if self.messages:
-            self.messages.append({"role": "assistant", "content": [text(f"Finished: {prose(60, self.messages[-1])}")]})
+            self.messages.append(
+                {"role": "assistant", "content": [text(f"Finished: {prose(60, str(self.messages[-1]))}")]}
+            )
         self.messages.append({"role": "user", "content": [text(words)]})
         return self.send()
 
@@ -106,7 +108,9 @@ class Agent:
 
     def compact(self) -> None:
         self.aside("CRITICAL: Respond with TEXT ONLY. Summarise the work so far.")
-        summary = f"This session is being continued from a previous conversation.\n{prose(2500, str(self.messages[-1]))}"
+        summary = (
+            f"This session is being continued from a previous conversation.\n{prose(2500, str(self.messages[-1]))}"
+        )
         self.messages = []
         self.ask(summary)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from classifier.json_values import without
 from classifier.values import Json
-from scripts.simulator.cache import Piece
+from scripts.simulator.cache import CachedBlock
 from scripts.simulator.turn import Answer, Refused, Served, Turn, words
 
 _SIGNED = "simulated-"
@@ -52,7 +52,7 @@ def serve(turn: Turn) -> Served:
     return Served(body["model"], counts, output, message, list(_events(message)) if body.get("stream") else None)
 
 
-def _pieces(body: Json) -> Iterator[Piece]:
+def _pieces(body: Json) -> Iterator[CachedBlock]:
     blocks = [("", tool) for tool in body.get("tools", []) if not tool.get("defer_loading")]
     blocks += [("", it) for it in _listed(body.get("system", [])) if not it["text"].startswith("x-anthropic-billing")]
     settings = json.dumps(
@@ -68,7 +68,7 @@ def _pieces(body: Json) -> Iterator[Piece]:
         content = (
             block["text"] if block.get("type") == "text" else dict(sorted(without(block, "cache_control").items()))
         )
-        yield Piece(content, marker.get("ttl", "5m") if marker else None, context)
+        yield CachedBlock(content, marker.get("ttl", "5m") if marker else None, context)
 
 
 def _listed(content: Any) -> list[Json]:
@@ -86,11 +86,11 @@ def _validate(body: Json, ttls: list[str]) -> None:
         raise Refused("max_tokens must exceed the thinking budget")
 
 
-def _signature(prefix: list[Piece]) -> str:
+def _signature(prefix: list[CachedBlock]) -> str:
     return _SIGNED + blake2b(json.dumps([piece.content for piece in prefix]).encode(), digest_size=8).hexdigest()
 
 
-def _check_thinking(body: Json, pieces: list[Piece]) -> None:
+def _check_thinking(body: Json, pieces: list[CachedBlock]) -> None:
     """On these models a thinking block is bound to everything before it."""
     for index, piece in enumerate(pieces if _BINDS_THINKING.search(body["model"]) else []):
         signature = piece.content.get("signature", "") if isinstance(piece.content, dict) else ""

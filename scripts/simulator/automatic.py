@@ -4,11 +4,11 @@ import json
 import re
 
 from classifier.values import Json
-from scripts.simulator.cache import Counts, Piece
+from scripts.simulator.cache import CachedBlock, Counts
 from scripts.simulator.turn import Served, Turn
 
 
-def _read(turn: Turn, model: str, pieces: list[Piece], *identity: object) -> Counts:
+def _read(turn: Turn, model: str, pieces: list[CachedBlock], *identity: object) -> Counts:
     owner = json.dumps([turn.account, model, turn.body.get("prompt_cache_key"), *identity])
     return turn.cache.automatic(owner, pieces, turn.now)
 
@@ -26,8 +26,8 @@ def _openai_usage(counts: Counts, output: int, prompt_field: str, output_field: 
 def responses(turn: Turn) -> Served:
     body, reply_id = turn.body, f"resp_sim{turn.number:06}"
     sent = [body["input"]] if isinstance(body["input"], str) else body["input"]
-    history = turn.threads.get(body.get("previous_response_id", ""), []) + [Piece(item) for item in sent]
-    head = [Piece(part) for part in (*body.get("tools", []), body.get("instructions")) if part]
+    history = turn.threads.get(body.get("previous_response_id", ""), []) + [CachedBlock(item) for item in sent]
+    head = [CachedBlock(part) for part in (*body.get("tools", []), body.get("instructions")) if part]
     counts = _read(turn, body["model"], head + history, body.get("reasoning"))
     answer = turn.decide(body)
     item: Json = {"id": f"item_sim{turn.number:06}", "status": "completed"}
@@ -63,10 +63,12 @@ def responses(turn: Turn) -> Served:
 
 def chat(turn: Turn) -> Served:
     body = turn.body
-    pieces = [Piece(tool) for tool in body.get("tools", [])]
+    pieces = [CachedBlock(tool) for tool in body.get("tools", [])]
     for message in body["messages"]:
         content = message.get("content")
-        pieces += [Piece(message | {"content": it}) for it in (content if isinstance(content, list) else [content])]
+        pieces += [
+            CachedBlock(message | {"content": it}) for it in (content if isinstance(content, list) else [content])
+        ]
     counts = _read(turn, body["model"], pieces, body.get("reasoning_effort"))
     answer = turn.decide(body)
     message = {"role": "assistant", "content": answer.text}
@@ -95,7 +97,7 @@ def gemini(turn: Turn) -> Served:
     parts = [
         part for content in (body.get("systemInstruction", {}), *body["contents"]) for part in content.get("parts", [])
     ]
-    counts = _read(turn, model, [Piece(part) for part in (*tools, *parts)])
+    counts = _read(turn, model, [CachedBlock(part) for part in (*tools, *parts)])
     answer = turn.decide(body)
     part = {"functionCall": {"name": answer.tool, "args": answer.arguments}} if answer.tool else {"text": answer.text}
     usage = {"promptTokenCount": counts.prompt, "candidatesTokenCount": turn.output_tokens}

@@ -27,7 +27,7 @@ PRICES = {
 
 
 @dataclass(frozen=True)
-class Piece:
+class CachedBlock:
     content: Any
     ttl: str | None = None  # if a marker follows it
     context: str = ""  # anything else that its entry depends on
@@ -57,7 +57,7 @@ class Cache:
     def clear(self) -> None:
         self._entries.clear()
 
-    def explicit(self, owner: str, pieces: list[Piece], now: float) -> Counts:
+    def explicit(self, owner: str, pieces: list[CachedBlock], now: float) -> Counts:
         """Writes at markers, and reads the longest live entry within a marker's lookback."""
         keys, ends = _prefixes(owner, pieces)
         marks = [(i, it.ttl) for i, it in enumerate(pieces) if it.ttl and ends[i] >= MINIMUM_TOKENS]
@@ -75,7 +75,7 @@ class Cache:
                 covered = ends[mark]
         return Counts(sum(ends[-1:]) - covered, read, written["5m"], written["1h"])
 
-    def automatic(self, owner: str, pieces: list[Piece], now: float) -> Counts:
+    def automatic(self, owner: str, pieces: list[CachedBlock], now: float) -> Counts:
         """Keeps every prefix, and reads in steps of 128 tokens."""
         keys, ends = _prefixes(owner, pieces)
         read = max((end for key, end in zip(keys, ends, strict=True) if self._renew(key, now)), default=0)
@@ -91,14 +91,14 @@ class Cache:
         return True
 
 
-def _places(pieces: list[Piece]) -> list[int]:
+def _places(pieces: list[CachedBlock]) -> list[int]:
     """For the lookback, in which a run of tool calls, or of their results, takes one place."""
     kinds = [it.content.get("type") if isinstance(it.content, dict) else None for it in pieces]
     steps = (kind != last or kind not in ("tool_use", "tool_result") for last, kind in pairwise([None, *kinds]))
     return list(accumulate(map(int, steps)))
 
 
-def _prefixes(owner: str, pieces: list[Piece]) -> tuple[list[bytes], list[int]]:
+def _prefixes(owner: str, pieces: list[CachedBlock]) -> tuple[list[bytes], list[int]]:
     """A key for each prefix, and its length at four bytes a token."""
     running, keys, sizes = blake2b(owner.encode()), [], []
     for piece in pieces:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from classifier.values import Headers, Json
 from scripts.simulator import anthropic, automatic
-from scripts.simulator.cache import Cache, Piece
+from scripts.simulator.cache import Cache, CachedBlock
 from scripts.simulator.turn import Answer, Refused, Served, Turn, server_sent
 
 CLOCK_HEADER = "x-simulated-time"
@@ -36,7 +36,7 @@ class Provider:
         self.cache = Cache()
         self.served: list[Served] = []
         self.bill = 0.0
-        self._threads: dict[str, list[Piece]] = {}
+        self._threads: dict[str, list[CachedBlock]] = {}
         self._lock = threading.Lock()
         self._opened_at: float | None = None
 

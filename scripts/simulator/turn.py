@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from classifier.values import Json
-from scripts.simulator.cache import Cache, Counts, Piece
+from scripts.simulator.cache import Cache, CachedBlock, Counts
 
 
 class Refused(Exception):
@@ -30,7 +30,7 @@ class Turn:
     account: str
     output_tokens: int
     cache: Cache
-    threads: dict[str, list[Piece]]  # the prompt behind each reply, for deltas
+    threads: dict[str, list[CachedBlock]]  # the prompt behind each reply, for deltas
     decide: Callable[[Json], Answer]
 
 

@@ -14,7 +14,7 @@ from scripts.launch.agents import AGENTS, agent_in
 from scripts.launch.environment import gateways, hides, ollama_urls
 from scripts.launch.launch import CannotRecord, Launch
 from scripts.launch.trust import Trust
-from scripts.proxy.routes import Routes, Upstream
+from scripts.proxy.routes import Upstream, UserProxies
 from scripts.proxy.settings import Recording
 from tests.support.lab import cli
 
@@ -38,7 +38,7 @@ URL = "https://gateway.test/v1"
     ],
 )
 def test_no_proxy_in_every_spelling(listed, host, is_direct):
-    routes = Routes.of({"HTTPS_PROXY": "proxy.test:3128", "NO_PROXY": listed})
+    routes = UserProxies.of({"HTTPS_PROXY": "proxy.test:3128", "NO_PROXY": listed})
     assert routes.for_tunnel(host, 443) == (None if is_direct else Upstream("http", "proxy.test", 3128, None))
 
 
@@ -106,7 +106,7 @@ def test_the_agent_is_found_in_a_command_line(command, agent):
     [("claude-cli/2", "llm.test", True), ("curl/8", "llm.test", False), ("claude-cli/2", "localhost", False)],
 )
 def test_only_claude_code_sends_plain_http_through_the_https_proxy(user_agent, host, is_proxied):
-    assert bool(Routes("http://proxy.test").for_request(False, host, 80, user_agent)) == is_proxied
+    assert bool(UserProxies("http://proxy.test").for_request(False, host, 80, user_agent)) == is_proxied
 
 
 @pytest.mark.parametrize("named_by", ["SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "pip.conf"])

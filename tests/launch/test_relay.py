@@ -6,13 +6,13 @@ import socket
 import pytest
 
 from scripts.proxy import relay
-from scripts.proxy.relay import Link, join
+from scripts.proxy.relay import Connection, join
 
 
 async def connected():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         ends = socket.create_connection(listener.getsockname()), listener.accept()[0]
-    return [Link(*await asyncio.open_connection(sock=end)) for end in ends]
+    return [Connection(*await asyncio.open_connection(sock=end)) for end in ends]
 
 
 async def tunnel():

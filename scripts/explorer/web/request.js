@@ -9,7 +9,6 @@ import { toRequest } from "#route.js";
 import { column, table } from "#table.js";
 
 const PIECES_SHOWN = 12;
-const AGREEMENT = { true: ", which agrees", false: ", which disagrees" };
 
 export function requestPanel(found, { previous, next, hrefOfId = toRequest } = {}) {
   const it = found.request;
@@ -22,7 +21,7 @@ export function requestPanel(found, { previous, next, hrefOfId = toRequest } = {
       h("span", "Request ", h("code", it.id)),
       h("span.links", step(previous, "previous", "Previous", "k"), step(next, "next", "Next", "j")),
     ),
-    h("", { id: "verdict" }, judgement(found)),
+    h("", { id: "verdict" }, judged(found)),
     usage(it),
     facts(it, found.previous, hrefOfId),
     found.blocks
@@ -31,31 +30,12 @@ export function requestPanel(found, { previous, next, hrefOfId = toRequest } = {
   );
 }
 
-function judgement({ request: it, verdict: result, fix, failure, is_routed, fell_back }) {
-  const lost =
-    result === "MISS" &&
-    it.lost_tokens !== undefined &&
-    `${count(it.lost_tokens)} tokens paid for again, ${it.wasted_usd === null ? "at no known price" : dollars(it.wasted_usd)}.`;
-  const uncached = it.cache_read_tokens === null ? "No cache usage reported" : "Nothing cached";
-  const noVerdict = is_routed ? "Routed, so its cache is not judged" : uncached;
-  const detail =
-    it.miss_detail ?? (it.prefix_change && `The prefix changed, though little was lost: ${it.prefix_change}`);
+// A saved page has no judgement for a request whose details it left out.
+function judged({ request, judgement, fix }) {
+  if (!judgement) return h("p", verdict(request));
   return [
-    h(
-      "p",
-      h(`b.${result === "MISS" ? "bad" : ""}`, result || noVerdict),
-      " ",
-      (it.miss_cause || it.outcome !== "ok") && verdict({ ...it, verdict: result }),
-      " ",
-      lost,
-    ),
-    failure && h("p", failure),
-    fell_back && h("p", `It fell back from its route, as ${fell_back}.`),
-    detail && h("p", detail),
-    it.miss_also && h("p", `Also true: ${it.miss_also}`),
-    it.source !== "transcript" &&
-      it.provider_miss_reason &&
-      h("p", `The provider says ${it.provider_miss_reason}${AGREEMENT[it.provider_agrees] ?? ""}.`),
+    h("p", h(`b.${judgement.verdict === "MISS" ? "bad" : ""}`, judgement.heading)),
+    judgement.sentences.map((sentence) => h("p", sentence)),
     fix && h("p.fix", h("b", "Fix: "), prose(fix)),
   ];
 }

@@ -75,11 +75,7 @@ export async function session(route) {
             }),
           ),
         ),
-        chosenId &&
-          requestPanel(
-            details ?? { request: steps[chosen] ?? { id: chosenId }, verdict: steps[chosen]?.verdict },
-            around,
-          ),
+        chosenId && requestPanel(details ?? { request: steps[chosen] ?? { id: chosenId } }, around),
       ),
   ];
 }
