@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from duckdb import DuckDBPyConnection
 
@@ -11,6 +11,9 @@ from ledger.storage import pruned
 from ledger.storage.literals import literal_path
 from ledger.storage.schema import columns
 
+type WorkingTable = Literal["pieces", "prompts"]
+
+_KEYS = {"pieces": "segment_id, start", "prompts": "request_id"}
 _LONGEST_LINE = _BATCH_BYTES = 64 * 2**20
 _RECENT_PIECES = 500_000  # more than the largest batch has
 
@@ -76,8 +79,9 @@ def load_lines(db: DuckDBPyConnection, files: list[Path]) -> int:
     batch = _Batch.of(db)
     db.begin()
     # First, since a call that turns out to be a repeat may still open a segment that later calls carry.
-    add_pieces(
+    add_missing(
         db,
+        "pieces",
         """SELECT * REPLACE (segment AS segment_id, id AS request_id, coalesce(start, 0) AS start)
            FROM (SELECT prompt.segment_id AS segment, id, unnest(pieces, recursive := true) FROM incoming)""",
         may_repeat=_recent_pieces(db) if batch.is_live else "true",
@@ -94,13 +98,13 @@ def _recent_pieces(db: DuckDBPyConnection) -> str:
     return f"rowid >= {count - _RECENT_PIECES}"
 
 
-def add_pieces(db: DuckDBPyConnection, query: str, may_repeat: str) -> None:
-    """`may_repeat` is a condition on `pieces`, for those that the query might bring again."""
-    known = f"(FROM pieces WHERE {may_repeat})"
+def add_missing(db: DuckDBPyConnection, table: WorkingTable, query: str, may_repeat: str) -> None:
+    """`may_repeat` is a condition on the table, for the rows that the query might bring again."""
+    key, known = _KEYS[table], f"(FROM {table} WHERE {may_repeat})"
     db.execute(
-        f"""INSERT INTO pieces BY NAME
-            SELECT DISTINCT ON (segment_id, start) COLUMNS(lambda name: name NOT IN ('segment', 'id'))
-            FROM ({query}) ANTI JOIN {known} USING (segment_id, start) ORDER BY segment_id, start"""
+        f"""INSERT INTO {table} BY NAME
+            SELECT DISTINCT ON ({key}) COLUMNS(lambda name: name NOT IN ('segment', 'id'))
+            FROM ({query}) ANTI JOIN {known} USING ({key}) ORDER BY segment_id, {key}"""
     )
 
 

@@ -125,29 +125,27 @@ def import_exports(ledger: Ledger, paths: list[Path]) -> list[Export]:
 
 
 def import_ledger(ledger: Ledger, other: Path) -> list[Export]:
-    """The other ledger is left as it is, and may be of an earlier version."""
+    """The other ledger is left as it is, and may be of an earlier version. A second try finishes an interrupted one."""
     with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
-        pieces = Path(folder, "pieces.parquet")
-        with frugal(other) as source, source.snapshot() as db:
-            batches = list(_with_their_prompts(db, Path(folder)))
-            [(count,)] = db.execute(f"COPY pieces TO {quote(pieces)}").fetchall()
+        files = {table: Path(folder, f"{table}.parquet") for table in ("requests", "pieces", "prompts")}
+        _write_tables(other, files)
+        exports = import_exports(ledger, [files["requests"]])
+        _add_missing(ledger, "pieces", files["pieces"], _BATCH_PIECES)
+        _add_missing(ledger, "prompts", files["prompts"], _BATCH_ROWS)
+        return exports
+
+
+def _write_tables(ledger: Path, files: dict[str, Path]) -> None:
+    with frugal(ledger) as source, source.snapshot() as db:
+        for table, file in files.items():
+            db.execute(f"COPY {table} TO {quote(file)} (ROW_GROUP_SIZE {_BATCH_ROWS})")
+
+
+def _add_missing(ledger: Ledger, table: merge.WorkingTable, file: Path, batch_rows: int) -> None:
+    with ledger.writing() as db:
+        [(last_own,)] = db.execute(f"SELECT coalesce(max(rowid), -1) FROM {table}").fetchall()
+        [(count,)] = db.execute(f"SELECT count(*) FROM read_parquet({quote(literal_path(file))})").fetchall()
+    for start in range(0, count, batch_rows):
         with ledger.writing() as db:
-            [(last_own,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM pieces").fetchall()
-        for start in range(0, count, _BATCH_PIECES):
-            with ledger.writing() as db:
-                rows = _rows_of(pieces, start, _BATCH_PIECES)
-                merge.add_pieces(db, f"SELECT * EXCLUDE (file_row_number) FROM {rows}", f"rowid <= {last_own}")
-        return import_exports(ledger, batches)
-
-
-def _with_their_prompts(db: DuckDBPyConnection, folder: Path) -> Iterator[Path]:
-    [(last,)] = db.execute("SELECT coalesce(max(rowid), -1) FROM requests").fetchall()
-    for start in range(0, last + 1, _BATCH_ROWS):
-        path = folder / f"{start}.parquet"
-        db.execute(
-            f"""COPY (WITH batch AS (FROM requests WHERE rowid >= {start} AND rowid < {start + _BATCH_ROWS})
-                      SELECT batch.*, if(request_id IS NULL, NULL, prompt) AS prompt
-                      FROM batch LEFT JOIN (FROM prompts SEMI JOIN batch ON request_id = id) prompt ON id = request_id)
-                TO {quote(path)}"""
-        )
-        yield path
+            rows = f"SELECT * EXCLUDE (file_row_number) FROM {_rows_of(file, start, batch_rows)}"
+            merge.add_missing(db, table, rows, may_repeat=f"rowid <= {last_own}")

@@ -210,6 +210,15 @@ def test_importing_pruned_calls_again_stores_their_blocks_once(ledger):
     assert query(ledger, "SELECT count(*) FROM prompts") == [(4,)]
 
 
+def test_another_ledger_brings_the_blocks_of_pruned_calls_that_later_ones_build_on(lab, tmp_path):
+    lab.warm_agent()
+    lab.cli("prune", "--until", f"{lab.last.started_at}+00:00", "--yes")
+    copy = tmp_path / "copy.duckdb"
+    assert [imported(copy, lab.ledger)["added"] for _ in range(2)] == [1, 0]
+    blocks = json.loads(cli("why", lab.last.id, "--json", "--ledger", copy).stdout)["blocks"]
+    assert blocks == lab.json("why", lab.last.id)["blocks"] != []
+
+
 def test_pruned_calls_stay_away_when_their_transcript_grows(lab, tmp_path):
     lines = [reply_line(f"m{number}", number, usage(number + 1)) for number in range(5)]
     del lines[2]["message"]["id"]
