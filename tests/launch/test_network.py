@@ -2,14 +2,16 @@
 
 import base64
 import json
+import plistlib
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
+from ledger.errors import UserError
 from ledger.storage.paths import data_folder, make_private
 from scripts.always_on.edits import is_always_on
-from scripts.launch.agent_settings import AgentSettings
+from scripts.launch.agent_settings import AgentSettings, read_settings
 from scripts.launch.agents import AGENTS, agent_in
 from scripts.launch.environment import gateways, hides, ollama_urls
 from scripts.launch.launch import CannotRecord, Launch
@@ -17,6 +19,7 @@ from scripts.launch.trust import Trust
 from scripts.proxy.routes import Upstream, UserProxies
 from scripts.proxy.settings import Recording
 from tests.support.lab import cli
+from tests.support.local_server import write_routes
 
 URL = "https://gateway.test/v1"
 
@@ -128,6 +131,34 @@ def test_aider_runs_unrecorded_only_if_its_dotenv_would_drop_our_ca(tmp_path, mo
     ((tmp_path if is_recorded else Path.home()) / ".env").write_text(line)
     with nullcontext() if is_recorded else pytest.raises(CannotRecord, match="would not trust our CA"):
         assert Launch(Recording("ledger"), AGENTS["aider"], ["aider"]).notes == []
+
+
+def test_a_socks_proxy_for_plain_http_is_refused_only_if_a_gateway_would_need_it(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.test")
+    monkeypatch.setenv("HTTP_PROXY", "socks5://proxy.test")
+    assert Launch(Recording("ledger"), AGENTS["claude"], ["claude"]).notes == []
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://gateway.test")
+    with pytest.raises(UserError, match="socks5"):
+        Launch(Recording("ledger"), AGENTS["claude"], ["claude"])
+
+
+@pytest.mark.parametrize("layout", plistlib.PlistFormat)
+def test_managed_preferences_are_read_in_either_layout(tmp_path, layout):
+    settings = {"env": {"ANTHROPIC_BASE_URL": URL}}
+    (tmp_path / "managed.plist").write_bytes(plistlib.dumps(settings, fmt=layout))
+    assert read_settings(tmp_path / "managed.plist") == settings
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_run_with_another_key_for_a_route_gets_another_proxy(tmp_path, monkeypatch, encoding):
+    config = write_routes(tmp_path / "config.yaml", "localhost:1", api_key_env="LOCAL_KEY")
+    config.write_text(config.read_text(), encoding)
+
+    def folder(name, value):
+        monkeypatch.setenv(name, value)
+        return Launch(Recording("ledger", str(config)), None, ["agent"]).proxy.folder.path
+
+    assert folder("LOCAL_KEY", "one") == folder("OTHER_KEY", "one") != folder("LOCAL_KEY", "two")
 
 
 def test_a_damaged_record_of_edits_stops_no_agent_and_is_named():

@@ -173,13 +173,26 @@ def test_an_upgrade_takes_over_the_address_without_cutting_a_stream(ledger, slow
     assert query(ledger, "SELECT rule FROM requests ORDER BY started_at") == [("default",), *[("upgraded",)] * 2]
 
 
+def crash_for_good(folder):
+    (folder / "scripts/proxy/server.py").unlink()
+    kill_all(proxy_processes("server"))
+    eventually(lambda: "cannot start" in "".join(it.read_text() for it in Path.home().rglob("log")))
+
+
 def test_calls_pass_even_if_it_crashes_after_cacheprof_is_uninstalled(ledger, corporate, installed):
     folder, launcher = installed
     with puppet(ledger, before=launcher, **corporate.environment) as agent:
-        (folder / "scripts/proxy/server.py").unlink()
-        kill_all(proxy_processes("server"))
-        eventually(lambda: "cannot start" in "".join(it.read_text() for it in Path.home().rglob("log")))
+        crash_for_good(folder)
         assert "Done." in agent.call()
+
+
+def test_no_simulated_call_reaches_a_provider_after_such_a_crash(ledger, corporate, installed):
+    folder, launcher = installed
+    with puppet(ledger, "--simulate", before=launcher, **corporate.environment) as agent:
+        crash_for_good(folder)
+        with pytest.raises(AssertionError, match="Tunnel connection failed"):
+            agent.call()
+    assert corporate.connected == []
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
@@ -220,29 +233,53 @@ def test_a_ledger_that_was_deleted_between_runs_starts_afresh(ledger, corporate)
     assert "sent" in cli("status", "--ledger", ledger).output
 
 
-def test_pings_take_the_runs_route_and_labels_and_stop_when_it_leaves(ledger, corporate, installed):
-    def turn(agent, session):
-        body = ask([text(prose(9000, session)) | MARK])
-        headers = {"x-claude-code-session-id": session}
-        agent.evaluate(f"post({ANTHROPIC!r}, {body!r}, {headers!r}).read().decode()")
+def cached_turn(agent, session):
+    body = ask([text(prose(9000, session)) | MARK])
+    headers = {"x-claude-code-session-id": session}
+    agent.evaluate(f"post({ANTHROPIC!r}, {body!r}, {headers!r}).read().decode()")
 
-    folder, launcher = installed
+
+def ping_every_three_seconds(folder):
     ping = folder / "classifier/rewrites/ping.py"
-    ping.write_text(ping.read_text().replace("PING_AT = 0.9", "PING_AT = 0.01"))  # after three seconds
+    ping.write_text(ping.read_text().replace("PING_AT = 0.9", "PING_AT = 0.01"))
+
+
+def test_a_proxy_that_has_been_replaced_sends_no_more_pings(ledger, corporate, installed):
+    folder, launcher = installed
+    ping_every_three_seconds(folder)
+    options = {"before": launcher, **corporate.environment}
+    with puppet(ledger, "--keep-warm", **options) as old_run, socket.socket() as held:
+        held.connect(("127.0.0.1", old_run.proxy.port))  # which keeps the old proxy alive
+        held.sendall(b"CONNECT other.test:443 HTTP/1.1\r\n\r\n")
+        assert b" 200 " in held.recv(99)
+        cached_turn(old_run, "old")
+        (folder / "classifier/wording.py").touch()
+        with puppet(ledger, "--keep-warm", **options) as new_run:
+            cached_turn(new_run, "new")
+            pings = """SELECT session_id FROM requests WHERE kind = 'keepalive'
+                       AND started_at > (SELECT min(started_at) FROM requests WHERE session_id = 'new')"""
+            eventually(lambda: len(query(ledger, pings)) >= 2)
+            assert len(proxy_processes("server")) == 2
+    assert set(query(ledger, pings)) == {("new",)}
+
+
+def test_pings_take_the_runs_route_and_labels_and_stop_when_it_leaves(ledger, corporate, installed):
+    folder, launcher = installed
+    ping_every_three_seconds(folder)
     options = {"before": launcher, **corporate.environment}
     with (
         puppet(ledger, "--keep-warm", "--tag", "cleared", **options) as cleared,
         puppet(ledger, "--keep-warm", "--tag", "gone", **options) as gone,
         puppet(ledger, "--keep-warm", "--tag", "stays", **options) as stays,
     ):
-        turn(gone, "exited")
+        cached_turn(gone, "exited")
         gone.leave()
-        turn(cleared, "left-behind")
+        cached_turn(cleared, "left-behind")
         record = Path.home() / ".claude/sessions" / f"{cleared.evaluate('os.getpid()')}.json"
         record.parent.mkdir(parents=True)
         record.write_text('{"sessionId": "not-begun-yet"}')
-        turn(stays, "before-clear")
-        turn(stays, "after-clear")
+        cached_turn(stays, "before-clear")
+        cached_turn(stays, "after-clear")
         pings = "SELECT session_id, tag, outcome FROM requests WHERE kind = 'keepalive'"
         assert set(eventually(lambda: query(ledger, pings))) == {("after-clear", "stays", "ok")}
     assert set(corporate.logins) == {"Basic bWU6cEBzcw=="}
