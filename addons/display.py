@@ -16,8 +16,8 @@ def _console() -> Console:
 
 
 def print_call(row: Row) -> None:
-    result = verdict(row.miss_cause, row.cache_read_tokens)
-    note = "unread" if row.unread else row.outcome if row.outcome != "ok" else result
+    result = verdict(row.miss_cause, row.cache_read_tokens, row.outcome)
+    note = "unread" if row.unread else row.outcome if result == "FAILED" else result
     line = Text.assemble(
         (f"{row.kind:<16} ", "bold" if row.kind == "main" else "cyan"),
         f"{safe(row.model or '-')[-20:]:<20} ",

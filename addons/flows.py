@@ -50,11 +50,11 @@ def headers_of(message: http.Message) -> Headers:
     return headers
 
 
-def outgoing_of(flow: http.HTTPFlow, tables: Tables, histories: Histories | None = None) -> Outgoing:
+def outgoing_of(flow: http.HTTPFlow, tables: Tables, histories: Histories) -> Outgoing:
     endpoint, request = endpoint_of(flow), flow.request
     assert endpoint
     target, body = request.data.path.decode(errors="replace"), request.raw_content or b""
-    return Outgoing(endpoint, target, headers_of(request), body, tables, histories or Histories())
+    return Outgoing(endpoint, target, headers_of(request), body, tables, histories)
 
 
 def rewrite_of(flow: http.HTTPFlow) -> Rewrite:

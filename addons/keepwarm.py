@@ -17,11 +17,11 @@ from addons.options import Options, is_reloading
 from addons.record import Record
 from classifier.rewrites.ping import PING_AT, ping_body
 from classifier.values import KEEPWARM, Rewrite, Unreadable
-from ledger.rates import Rates
+from ledger.rates import OUTPUT_FACTOR, Rates
 from ledger.row import Row
 
 _MAX_FLOWS = 32
-_OUTPUT_FACTOR = 5  # Claude's output price over its input price
+
 _POLL_SECONDS = 0.5
 _CAP_SECONDS = 24 * 3600  # the window of `keep_warm.max_usd`
 
@@ -39,7 +39,7 @@ class _Idle(Struct):
     reserved: float = 0.0  # the most that it can cost
 
     def ping_cost(self, output_tokens: int) -> float:
-        uncached = (self.row.uncached_tokens or 0) + _OUTPUT_FACTOR * output_tokens
+        uncached = (self.row.uncached_tokens or 0) + OUTPUT_FACTOR * output_tokens
         return self.rates.read_usd(self.row.cached_tokens) + self.rates.fresh_usd(uncached, 0, 0, 0)
 
 
@@ -152,7 +152,7 @@ class KeepWarm:
         if self.has_left(idle.flow, idle.row.session_id):
             return False
         try:
-            outgoing = flows.outgoing_of(idle.flow, self._options.tables)
+            outgoing = self._options.outgoing_of(idle.flow)
         except Unreadable:
             return False
         body = ping_body(outgoing.request, outgoing.path)
@@ -174,7 +174,7 @@ class KeepWarm:
         """Whether the session's next turn is already under way, and has renewed the cache itself."""
         for flow in self._record.in_flight.values():
             with suppress(Unreadable):
-                identity = None if flow.websocket else flows.outgoing_of(flow, self._options.tables).identity
+                identity = None if flow.websocket else self._options.outgoing_of(flow).identity
                 if identity and (identity.session, identity.kind) == (session, "main") and not flow.is_replay:
                     return True
         return False

@@ -15,20 +15,18 @@ from addons import flows
 from addons.choices import SessionChoices
 from addons.guard import is_loopback
 from addons.options import Options, reject
-from classifier.histories import Histories
 from classifier.rewrites.pipeline import Outgoing, rewrite, steps_for
 from classifier.rewrites.shaping import Shaping, binds_prefix
 from classifier.routing.routes import Route, route_for
 from classifier.sellers import provider_at
 from classifier.tables import matches_host
 from classifier.values import KEEPWARM, Unreadable
-from classifier.vocabulary import family
+from classifier.vocabulary import TTL_CHOICES, family
 from ledger.errors import UserError
 
 if TYPE_CHECKING:
     from addons.routing.router import Router
 
-TTL_CHOICES = ("off", "1h", "5m", "auto")
 _QUICK_BYTES = 2**20  # such a body is rewritten in a millisecond or two, to which a thread would only add
 PLAN_SECONDS = 600  # how old the plan of `auto` may be
 
@@ -40,7 +38,6 @@ class Levers:
         self._options = options
         self._shapes, self._plans = SessionChoices("shape"), SessionChoices("ttl")
         self._plan, self._planned_at = b"{}", 0.0
-        self._histories = Histories()
         self._has_shaped = False
         self._router: Router | None = None
 
@@ -87,7 +84,7 @@ class Levers:
         """Runs every lever but the last, which must wait on a server. Returns what that one needs, if it applies."""
         with self._options.faults.survive("apply a lever"):
             try:
-                outgoing = flows.outgoing_of(flow, self._options.tables, self._histories)
+                outgoing = self._options.outgoing_of(flow)
                 host = flow.request.pretty_host.lower()
                 if rewritten := rewrite(outgoing, steps_for(self._shape(outgoing), self._ttl(outgoing, host))):
                     flow.request.content, record = rewritten
@@ -97,7 +94,7 @@ class Levers:
                 if route and not outgoing.path.endswith("/messages"):
                     self._skip("it is not in the Messages API", "route")
                 elif route and flows.SIMULATED not in flow.metadata:
-                    return flows.outgoing_of(flow, self._options.tables) if rewritten else outgoing, route
+                    return self._options.outgoing_of(flow) if rewritten else outgoing, route
             except Unreadable as reason:
                 self._skip(str(reason), "levers")
         return None

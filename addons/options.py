@@ -4,9 +4,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from mitmproxy import ctx, exceptions
+from mitmproxy import ctx, exceptions, http
 from mitmproxy.addonmanager import Loader
 
+from addons import flows
+from classifier.histories import Histories
+from classifier.rewrites.pipeline import Outgoing
 from classifier.tables import Tables
 from ledger.config import DEFAULTS, load_config
 from ledger.errors import UserError
@@ -19,6 +22,7 @@ class Options:
     name = "cacheprof_options"
 
     def __init__(self) -> None:
+        self._histories = Histories()
         self.config = DEFAULTS
         self.hosts: tuple[str, ...] = ()
         self.faults = Faults()
@@ -34,6 +38,10 @@ class Options:
         self._tables = self._tables or self.config.tables()
         return self._tables
 
+    def outgoing_of(self, flow: http.HTTPFlow) -> Outgoing:
+        """The request, read under these tables."""
+        return flows.outgoing_of(flow, self.tables, self._histories)
+
     def load(self, loader: Loader) -> None:
         loader.add_option("cacheprof_ledger", str, "", "The DuckDB file to record in. Default: in your data folder.")
         loader.add_option("cacheprof_config", str, "", "A YAML file of hosts, prices, rules and levers.")
@@ -43,11 +51,7 @@ class Options:
         if {"cacheprof_config", "cacheprof_hosts"} & set(updated):
             try:
                 self.config, self._tables = load_config(ctx.options.cacheprof_config), None
-                self.hosts = (
-                    *self.config.hosts,
-                    *self.config.ttl_hosts,
-                    *map(host_of, ctx.options.cacheprof_hosts),
-                )
+                self.hosts = (*self.config.own_hosts, *map(host_of, ctx.options.cacheprof_hosts))
             except UserError as error:
                 reject(f"cacheprof_config: {error}", updated)
             except ValueError as error:

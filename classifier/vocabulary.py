@@ -31,6 +31,8 @@ FORKS = ("compaction", "recap", "suggestion", "side_question", "keepalive")  # t
 ASKED_FOR = ("main", "side_question")  # the user typed something to get them
 UNBILLED = ("token_count", "connectivity")
 
+TTL_CHOICES = ("off", "1h", "5m", "auto")  # of the lever
+
 EXPECTED = ("cold_start", "compacted", "rewound")  # rebuilds of the cache that waste nothing
 NOT_VERIFIED = "not verified"  # the sort of a cold start whose predecessor we have lost, or never had
 # A smaller loss than either of these counts only with a visible cause, and gets no live warning.

@@ -57,6 +57,11 @@ class Config(ConfigSection):
                 raise ValueError(f"the harness {route.when.harness!r} is not one of {', '.join(known)}")
         return routes
 
+    @property
+    def own_hosts(self) -> tuple[str, ...]:
+        """To decrypt, besides the known providers."""
+        return *self.hosts, *self.ttl_hosts
+
     def tables(self) -> Tables:
         return Tables(self.harnesses, self.rules, self.caches)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ledger.errors import UserError
 
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_UNITS = {"min": "minutes", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Filters(NamedTuple):
@@ -42,7 +42,7 @@ def moment(text: str, is_end: bool = False) -> datetime:
 
 
 def _local_time(text: str, is_end: bool) -> datetime:
-    if ago := re.fullmatch(r"(\d+) ?([mhdw])", text):
+    if ago := re.fullmatch(r"(\d+) ?(min|[mhdw])", text):
         return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
     with suppress(ValueError):
         day = day_named(text) or date.fromisoformat(text)

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _ROOM_TO_WRITE = 32 * 2**20  # DuckDB is reported to corrupt a file when a checkpoint fills the disk
 _READER_PATIENCE = 1.0  # seconds; longer than a proxy holds the file for a batch
+_COPY_ATTEMPTS = 5
 _FRUGAL_MEMORY = "256MB"
 _ENGINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -58,16 +59,31 @@ class Ledger:
         self._engine: DuckDBPyConnection | None = None
 
     @contextmanager
-    def calls(self, filters: Filters | None = None, patience: float = _READER_PATIENCE) -> Iterator[Calls]:
+    def calls(self, filters: Filters | None = None) -> Iterator[Calls]:
         """Every call so far, even while another program holds the file."""
         with self._turn, ExitStack() as stack:
             try:
                 if inbox.waiting(self.path):
-                    self.move_inbox_in(patience)
-                db = stack.enter_context(self._reading_current(patience))
+                    self.move_inbox_in(_READER_PATIENCE)
+                db = stack.enter_context(self._reading_current(_READER_PATIENCE))
             except (LedgerBusy, OSError):
                 db = stack.enter_context(self.snapshot())
             yield Calls(db, filters or Filters())
+
+    @contextmanager
+    def calls_without_writing(self) -> Iterator[Calls]:
+        """The same, for a command that may be killed at any moment, as a status line's is."""
+        with self._turn, ExitStack() as stack:
+            db = None
+            with suppress(LedgerBusy, OSError):
+                db = stack.enter_context(self.reading())
+            if db is None or not self._has_live_calls_in_view(db):
+                db = stack.enter_context(self.snapshot())
+            yield Calls(db, Filters())
+
+    def _has_live_calls_in_view(self, db: DuckDBPyConnection) -> bool:
+        is_current = schema.version(db, self.path) == len(schema.MIGRATIONS)
+        return is_current and merge.overlay_live_calls(db, inbox.waiting(self.path))
 
     def move_inbox_in(self, patience: float) -> None:
         with self.writing(patience):
@@ -108,15 +124,26 @@ class Ledger:
             for source in inbox.waiting(self.path):
                 with suppress(FileNotFoundError):
                     shutil.copyfile(source, Path(folder, f"{source.name}.lines"))
-            for suffix in () if _is_absent(self.path) else (".wal", ""):
-                with suppress(FileNotFoundError):
-                    shutil.copyfile(f"{self.path}{suffix}", f"{copy}{suffix}")
+            if not _is_absent(self.path):
+                self._copy_between_writes(copy)
             with self._attached(copy, 0, read_only=False) as db:
                 schema.migrate(db, self.path)
                 for batch in merge.batches(sorted(Path(folder).glob("*.lines"))):
                     merge.load_lines(db, batch)
             with self._attached(copy, 0, read_only=True) as db:
                 yield db
+
+    def _copy_between_writes(self, copy: Path) -> None:
+        """A copy that spans a write can have parts of two versions."""
+        for _ in range(_COPY_ATTEMPTS):
+            written_at = self.path.stat().st_mtime_ns
+            Path(f"{copy}.wal").unlink(missing_ok=True)
+            for suffix in (".wal", ""):
+                with suppress(FileNotFoundError):
+                    shutil.copyfile(f"{self.path}{suffix}", f"{copy}{suffix}")
+            if self.path.stat().st_mtime_ns == written_at:
+                return
+        raise LedgerBusy(f"Another program keeps writing to {self.path}. Try again when it has finished.")
 
     @contextmanager
     def _reading_current(self, patience: float) -> Iterator[DuckDBPyConnection]:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 Number = TypeVar("Number", float, "Expression")
 
 MILLION = 1e6
+OUTPUT_FACTOR = 5  # the usual price of output over that of input, for estimates
 _WRITE_12H_FACTOR = 2.5  # of the input price; the price table lacks it
 
 

@@ -116,6 +116,8 @@ class Row(Struct, kw_only=True, omit_defaults=True):
     route_ms: float | None = None
     avoided_usd: float | None = None
 
+    thinking_is_bound: bool | None = None
+
     @property
     def prompt_tokens(self) -> int:
         return (self.uncached_tokens or 0) + self.cached_tokens

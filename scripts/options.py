@@ -1,9 +1,12 @@
 """The options that commands share."""
 
 import math
+import re
+import shlex
 from collections.abc import Callable
 from datetime import datetime
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,11 +18,22 @@ from scripts.launch.agents import AGENTS, Agent, agent_named
 
 type Handler = Callable[..., None]
 
+
+def _ledger(ctx: click.Context, param: click.Parameter, given: str | None) -> Path:
+    if given and ctx.parent:  # the MCP server's commands have no parent, and its model needs no path
+        ctx.meta["ledger"] = given
+    return ledger_path(given)
+
+
+def hint(command: str) -> str:
+    """A command to suggest, on the ledger that this one was given."""
+    context = click.get_current_context(silent=True)
+    given = context.meta.get("ledger") if context else None
+    return f"cacheprof {command} --ledger {shlex.quote(given)}" if given else f"cacheprof {command}"
+
+
 ledger_option = click.option(
-    "--ledger",
-    metavar="PATH",
-    callback=lambda ctx, param, value: ledger_path(value),
-    help="The ledger. Default: in your data folder.",
+    "--ledger", metavar="PATH", callback=_ledger, help="The ledger. Default: in your data folder."
 )
 config_option = click.option("--config", metavar="FILE", help="A YAML file of hosts, prices, rules and levers.")
 
@@ -57,10 +71,17 @@ class Number(click.FloatRange):
 
 
 def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> datetime | None:
+    if ctx.info_name == "prune" and (age := re.fullmatch(r"\s*(\d+) ?m\s*", value or "")):  # a wrong guess would delete
+        raise click.BadParameter(f"{value!r} could be minutes or months. Write {age[1]}min or {30 * int(age[1])}d.")
     try:
         return None if value is None else moment(value, is_end=param.name == "until")
     except UserError as error:
         raise click.BadParameter(str(error)) from None
+
+
+def _harness(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    agent = agent_named(name) if name else None
+    return agent.harness if agent else name
 
 
 def selection_options(handler: Handler) -> Handler:
@@ -71,11 +92,13 @@ def selection_options(handler: Handler) -> Handler:
     @click.option("--until", callback=_moment, metavar="WHEN", help="Up to a time, or to the end of a date.")
     @click.option("--session", metavar="ID", help="Only this session. The start of its id is enough.")
     @click.option("--project", metavar="NAME", help="Only this project.")
-    @click.option("--harness", metavar="NAME", help="Only this agent, such as claude-code.")
+    @click.option("--harness", callback=_harness, metavar="NAME", help="Only this agent, such as claude-code.")
     @click.option("--tag", metavar="NAME", help="Only this tag.")
     @wraps(handler)
     def with_filters(**options: Any) -> None:
         filters = Filters(*(options.pop(name) for name in Filters._fields))
+        if filters.since and filters.until and filters.since > filters.until:
+            raise click.UsageError("--since is later than --until.")
         handler(filters=filters, **options)
 
     return with_filters

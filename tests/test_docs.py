@@ -57,14 +57,11 @@ def test_every_name_is_documented(page, names):
 
 def test_every_flag_in_the_docs_and_the_fixes_exists():
     fixes = (ROOT / "ledger/queries/fixes.yaml").read_text()
-    for command, rest in re.findall(r"(?:^|`)cacheprof (\w+)([^`\n]*)", EVERYTHING + fixes, re.MULTILINE):
-        if command in COMMANDS:
-            known = {
-                flag
-                for option in main.get_command(None, command).params
-                for flag in (*option.opts, *option.secondary_opts)
-            }
-            assert set(re.findall(r"--[\w-]+", rest.partition(" -- ")[0])) <= known, (command, rest)
+    quoted = re.findall(r"`cacheprof (\w+)([^`\n]*)", EVERYTHING + fixes)
+    for command, rest in quoted + re.findall(r"^cacheprof (\w+)(.*)", "".join(examples("sh")), re.MULTILINE):
+        options = main.get_command(None, command).params
+        known = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
+        assert set(re.findall(r"--[\w-]+", rest.partition(" -- ")[0])) <= known, (command, rest)
 
 
 def test_every_link_leads_somewhere():

@@ -121,7 +121,8 @@ def _expired(pair: Pair) -> Iterator[Cause]:
         sort, reason = "idle user", "probably waiting for permission, since Bash would have timed out"
     else:
         sort, reason = "slow tool", f"waiting for {tools[0]}, or for permission to run it"
-    detail = f"unused for {duration(pair.idle)}, and it lasts {duration(before.ttl_seconds)}: {reason}"
+    lasts = "lasts" if pair.rules.explicit else "may last only"  # an automatic cache gives no exact time
+    detail = f"unused for {duration(pair.idle)}, and it {lasts} {duration(before.ttl_seconds)}: {reason}"
     yield Cause("ttl_expired", detail, sort=sort)
 
 

@@ -68,7 +68,10 @@ def reuse_of(trace: Trace, pair: Pair | None, miss: Miss | None, prefixes: Share
         reuse.idle_seconds = max(0, pair.idle + before.since.used_at - before.since.needed_at)
         reuse.kept_warm = not pair.expired and reuse.idle_seconds > ttl
         if pair.expired and (miss is None or miss.is_only("ttl_expired", "history_changed", "rewound")):
-            reuse.tokens = max(read, min(_longest_entry(pair), trace.usage.cached))
+            if trace.needs_markers or pair.rules.explicit:
+                reuse.tokens = max(read, min(_longest_entry(pair), trace.usage.cached))
+            elif miss and miss.is_only("ttl_expired"):  # such a cache may report no writes
+                reuse.tokens = read + miss.lost_tokens - miss.new_tokens
     # What was really read outranks what we would expect from the requests that we saw.
     if read and (pair is None or pair.expired):
         reuse.shared_tokens, reuse.shared_idle_seconds = read, min(reuse.shared_idle_seconds or 0, ttl)

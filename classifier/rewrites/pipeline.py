@@ -1,4 +1,4 @@
-"""Reads a request once, runs the levers on it in order, and writes it once."""
+"""Reads a request, runs the levers on it in order, and writes it once."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial

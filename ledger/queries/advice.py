@@ -12,7 +12,7 @@ from ledger.queries.calls import Calls
 from ledger.queries.context import Composition, Unused, charged, composition, costly_results, repeated_reads, unused
 from ledger.queries.expressions import PROMPT
 from ledger.queries.fixes import fix_for, title_for
-from ledger.queries.policies import POLICY_LABELS, Recommendation, Replay
+from ledger.queries.policies import POLICY_LABELS, Pings, Replay
 from ledger.queries.totals import Summary, summary
 
 
@@ -64,14 +64,12 @@ class _Seen(Struct, frozen=True):
 type NameOf = Callable[[str, str | None], str]  # words for a hash, given a session in which it is used
 
 
-def review(
-    calls: Calls, max_pings: int, limit: int | None = None, name_of: NameOf = lambda key, session: short_id(key)
-) -> Review:
+def review(calls: Calls, pings: Pings, name_of: NameOf = lambda key, session: short_id(key)) -> Review:
     latest = charged(calls)
-    replay, context = policies.replay(calls, max_pings), composition(latest)
+    replay, context = policies.replay(calls, pings), composition(latest)
     advice = [
         *_misses(calls),
-        *_policy(replay.recommendation),
+        *_policy(replay),
         *_invalid_markers(calls),
         *_dropped_features(calls),
         *_polling(calls),
@@ -84,7 +82,7 @@ def review(
         if (it.usd or 0) >= max(_NOTABLE_HABIT.usd, _NOTABLE_HABIT.share_of_bill * context.cost_usd)
     ]
     advice.sort(key=lambda it: -(it.usd or 0))
-    return Review(advice[:limit], context, summary(calls), replay)
+    return Review(advice, context, summary(calls), replay)
 
 
 def _advice(rule: str, evidence: str, seen: _Seen, estimated: bool = False) -> Advice:
@@ -105,9 +103,10 @@ def _misses(calls: Calls) -> Iterator[Advice]:
         yield _advice(worst.topic, evidence, _Seen(count, worst.id, "", worst.harness, worst.sort, usd))
 
 
-def _policy(best: Recommendation | None) -> Iterator[Advice]:
-    if best:
-        evidence = f"replaying your calls with {POLICY_LABELS[best.policy]} costs {dollars(best.saving_usd)} less"
+def _policy(replay: Replay) -> Iterator[Advice]:
+    if best := replay.recommendation:
+        which = "the calls since you changed the TTL" if replay.judged_since else "your calls"
+        evidence = f"replaying {which} with {POLICY_LABELS[best.policy]} costs {dollars(best.saving_usd)} less"
         yield Advice("ttl", "Another cache policy suits your pauses", best.saving_usd, evidence, best.setting, True)
 
 
@@ -165,7 +164,7 @@ def _context(context: Composition) -> Iterator[Advice]:
     if is_notable(usd := sum(it.cost_usd for it in context.unused_servers), _NOTABLE_SERVERS):
         seen = _Seen(context.requests, "", "", context.unused_servers[0].harness, usd=usd)
         yield _advice("unused_servers", f"sent on every turn: {_listed(context.unused_servers)}", seen, estimated=True)
-    if is_notable(usd := context.shaping_savings["cut_results"], _NOTABLE_RESULTS):
+    if is_notable(usd := context.long_results_usd, _NOTABLE_RESULTS):
         costs = ", ".join(f"{it.name or 'unnamed'} {dollars(it.cost_usd)}" for it in results[:_NAMED])
         seen = _Seen(context.requests, "", "", results[0].harness, usd=usd)
         yield _advice("large_results", f"over the turns that carried them, results cost: {costs}", seen, estimated=True)

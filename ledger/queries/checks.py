@@ -28,6 +28,7 @@ _BAD_LAYOUT = (
     "lookback_overflow",
     "cache_key_changed",
 )
+_NEEDS_THE_PROMPT = (*_BAD_LAYOUT, "params_changed", "account_changed")
 _HAS_NO_USAGE = f"(uncached_tokens IS NULL AND outcome = 'ok' AND kind NOT IN {UNBILLED})"
 
 
@@ -137,17 +138,24 @@ def _forbid(calls: Calls, view: _View, cause: str) -> Result:
     name = f"forbid {cause}"
     if not calls.where(f"{view.read} IS NOT NULL").count():
         return Result(name, False, f"neither usage nor a prompt was recorded to show {cause}", [])
-    culprits = calls.where(f"{view.cause} = {quote(cause)}")
-    count = culprits.count()
-    return _result(name, not count, f"{plural(count, 'request')} with {cause}", culprits, "wasted_usd", view)
+    has_it = f"{view.cause} = {quote(cause)}"
+    may_have_it = "source = 'transcript' AND miss_cause = 'unexplained'" if cause in _NEEDS_THE_PROMPT else "false"
+    count, hidden = calls.where(has_it).count(), calls.where(may_have_it).count()
+    message = f"{plural(count, 'request')} with {cause}"
+    if hidden:
+        message += f"; {plural(hidden, 'miss')} not verified, since a transcript does not show the prompt"
+    return _result(name, not (count or hidden), message, calls.where(f"{has_it} OR {may_have_it}"), "wasted_usd", view)
 
 
 def _stable_prefix(calls: Calls) -> Result:
-    compared = calls.where("coalesce(previous_id, sibling_id) IS NOT NULL AND source <> 'transcript'").count()
+    """A call that was compared with one outside the selection, such as an earlier run's, says nothing about this."""
+    follows_another = f"coalesce(previous_id, sibling_id) IN (SELECT id FROM requests WHERE {calls.condition})"
+    compared = calls.where(f"{follows_another} AND source <> 'transcript'").count()
     if not compared:
         message = "no request follows another or shares its prefix, so there is nothing to compare"
         return Result("stable_prefix", False, message, [])
-    culprits = calls.where(f"(prefix_change IS NOT NULL OR predicted_miss_cause IN {_BAD_LAYOUT}) AND kind IN {TURNS}")
+    is_unstable = f"(prefix_change IS NOT NULL OR predicted_miss_cause IN {_BAD_LAYOUT}) AND kind IN {TURNS}"
+    culprits = calls.where(f"{is_unstable} AND coalesce({follows_another}, true)")
     count = culprits.count()
     verdict = f"changed or went unmarked in {count:,} of" if count else "held in"
     view = _PREDICTED._replace(detail="coalesce(prefix_change, predicted_miss_detail)")

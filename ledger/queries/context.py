@@ -45,7 +45,8 @@ class Composition(Struct, frozen=True):
     parts: list[ContextPart]
     unused_tools: list[Unused]
     unused_servers: list[Unused]
-    shaping_savings: dict[str, float]
+    long_results_usd: float  # what carrying the middles of long results cost
+    shaping_savings: dict[str, float | None]
 
 
 class Results(Struct, frozen=True):
@@ -76,20 +77,29 @@ def composition(calls: Calls) -> Composition:
             FROM {_SENT} GROUP BY ALL ORDER BY cost_usd DESC, tokens DESC""",
     )
     tools, extent = unused(calls, "tool"), totals.extent(calls)
-    savings = _shaping_savings(calls, tools)
-    return Composition(extent.requests, extent.cost_usd or 0.0, parts, tools, unused(calls, "server"), savings)
+    [long_results] = calls.column(float, "SELECT coalesce(sum(cuttable * cost_usd), 0) FROM charges")
+    servers, savings = unused(calls, "server"), _shaping_savings(calls, tools)
+    return Composition(extent.requests, extent.cost_usd or 0.0, parts, tools, servers, long_results, savings)
 
 
-def shaping_savings(calls: Calls) -> dict[str, float]:
+def shaping_savings(calls: Calls) -> dict[str, float | None]:
     """By lever. It charges the calls itself."""
     latest = charged(calls, _FOR_SHAPING)
     return _shaping_savings(latest, unused(latest, "tool"))
 
 
-def _shaping_savings(calls: Calls, unused_tools: list[Unused]) -> dict[str, float]:
-    trims = "SELECT coalesce(sum(cuttable * cost_usd), 0) AS cut, coalesce(sum(noise * cost_usd), 0) FROM charges"
-    cut, noise = calls.column(float, trims)
-    return {"drop_tools": sum((it.cost_usd for it in unused_tools), 0.0), "cut_results": cut, "strip_noise": noise}
+def _shaping_savings(calls: Calls, unused_tools: list[Unused]) -> dict[str, float | None]:
+    """In the sessions that the levers would touch. A transcript shows neither the tools nor a result's noise."""
+    tools, cut, noise = calls.column(
+        float,
+        """SELECT coalesce(COLUMNS(*), 0) FROM (
+               SELECT sum(cost_usd) FILTER (part = 'tools' AND tool IN (SELECT unnest($unused::VARCHAR[]))) AS tools,
+                      sum(cuttable * cost_usd) AS cut, sum(noise * cost_usd) AS noise
+               FROM charges ANTI JOIN (FROM calls WHERE thinking_is_bound) USING (session_id))""",
+        unused=[it.name for it in unused_tools],
+    )
+    is_seen = bool(calls.where("source <> 'transcript'"))
+    return {"drop_tools": tools if is_seen else None, "cut_results": cut, "strip_noise": noise if is_seen else None}
 
 
 def unused(calls: Calls, column: str) -> list[Unused]:

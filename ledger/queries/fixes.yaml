@@ -5,11 +5,15 @@ ttl_expired:
   any: >-
     Come back within the TTL, or compact before a break. `cacheprof whatif` shows whether a longer TTL
     or keep-warm would have paid.
+  codex: &no_ttl Compact before a break, or start a new session after it.
+  gemini-cli: *no_ttl
 ttl_expired/slow tool:
   title: The cache expires while a tool runs
   any: >-
     Run long commands in the background, so that the agent keeps talking while they run. If it was waiting
     for your permission, allow that command. `cacheprof run --keep-warm` covers both.
+  codex: &in_background Run long commands in the background. If it was waiting for your approval, allow that command.
+  gemini-cli: *in_background
 ttl_expired/slow generation:
   title: The cache expires during a long reply
   any: The TTL counts from the start of a request. Lower the effort or the output limit, or use the 1h TTL.
@@ -190,8 +194,8 @@ subagent_model:
 large_results:
   title: Long tool results are carried on every turn
   any: >-
-    Ask for narrower reads and quieter commands. `shape.cut_results` saves as much, but the model then
-    loses the middle of each long file or output.
+    Ask for narrower reads and quieter commands. The figure is what each result cost beyond its first
+    8,000 characters.
 
 # The setting for each TTL. `main` and `subagent` are the conversations that it applies to.
 1h:

@@ -8,6 +8,7 @@ from classifier.tables.price_list import listed_prices
 from classifier.wording import dollars, tokens
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import PROMPT, SHARE_1H, read_usd, rebuild_usd, uncached_usd
+from ledger.rates import OUTPUT_FACTOR
 
 SIZES = (100_000, 120_000, 150_000, 200_000, 300_000, 500_000)
 LARGE_RESUME_TOKENS = 100_000
@@ -16,7 +17,6 @@ _USUAL_SUMMARY, _USUAL_REREADING, _MUCH_REREADING = 8000, 20_000, 50_000  # toke
 _ENOUGH_COMPACTIONS = 3
 _SETTLING_CALLS = 10  # after a compaction, in which the agent reads its files again
 _LEAST_ROOM = 10_000  # tokens between a compacted context and the limit; with less, it would only thrash
-_OUTPUT_FACTOR = 5  # of the input price
 _CHEAPER_MODELS = {"claude": ("anthropic", "claude-haiku-5-5"), "gpt": ("openai", "gpt-5.4-mini")}
 
 _TURNS = f"""(
@@ -126,7 +126,7 @@ def _saving(size: int, summary: int, reread: int) -> str:
     earlier = compactions_by("coalesce(cache_read_tokens, 0) + coalesce(lost_tokens, 0)")
     removed, now = f"{compactions_by('prompt')} * {room}", f"least(1, {compactions_by('prompt')} - {earlier})"
     rewritten = f"least({removed}, coalesce(lost_tokens, 0))"
-    summarising = f"{read_usd(str(size))} + {uncached_usd(str(summary * _OUTPUT_FACTOR))}"
+    summarising = f"{read_usd(str(size))} + {uncached_usd(str(summary * OUTPUT_FACTOR))}"
     restarting = rebuild_usd(str(summary + reread), SHARE_1H)
     return f"{read_usd(removed)} + {rebuild_usd(rewritten)} - {now} * ({summarising} + {restarting})"
 

@@ -211,7 +211,7 @@ def _matches(session: RunningSession, filters: Filters) -> bool:
 def _recent_sessions(ledger: Path) -> list[RunningSession]:
     from ledger.ledger import Ledger  # DuckDB is slow to import
 
-    with Ledger(ledger).calls(patience=0) as calls:
+    with Ledger(ledger).calls_without_writing() as calls:
         return calls.where(f"{_OWN_CALLS} AND started_at IS NOT NULL").rows(
             RunningSession,
             f"""SELECT coalesce(session_id, '') AS id,
@@ -228,7 +228,7 @@ def _added_up(ledger: Path, session_ids: list[str]) -> list[RunningSession]:
 
     sessions, now = {key: RunningSession(id=key, is_stale=False) for key in session_ids}, time.time()
     query = "FROM calls WHERE coalesce(session_id, '') IN (SELECT unnest($ids)) ORDER BY started_at"
-    with Ledger(ledger).calls(patience=0) as calls:
+    with Ledger(ledger).calls_without_writing() as calls:
         for row in calls.where(_OWN_CALLS).whole_rows(query, ids=session_ids):
             session = sessions[row.session_id or ""]
             session.add(row)

@@ -5,14 +5,19 @@ so every policy is one expression on one row. Calls to a cache whose TTL cannot 
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from classifier.rewrites.ping import MAX_PINGS, PING_AT
 from ledger.queries.calls import Calls
 from ledger.queries.expressions import FAMILY, FIXED_USD, SHARE_1H, read_usd, rebuild_usd, uncached_usd
 from ledger.queries.fixes import fix_for
+
+if TYPE_CHECKING:
+    from ledger.config import Config
 
 
 class Ttl(NamedTuple):
@@ -41,12 +46,24 @@ PRICED = f"""(
            {FAMILY} AS family
     FROM calls WHERE cost_usd IS NOT NULL)"""
 
-_WORTH_CHANGING = 0.02  # of the bill
+WORTH_CHANGING = 0.02  # of the bill
 _SIMPLEST_FIRST = ("5m", "1h_main", "1h", "best_per_kind", "keep_warm_5m", "keep_warm_1h")
 # A policy is worth recommending on this many pauses. That there are none takes MIN_HISTORY calls over this long.
 _ENOUGH_PAUSES, _ENOUGH_SECONDS = 2, 3600
+_SETTLED_SECONDS = 86_400
 
 type TtlPlan = dict[str, dict[str, str]]  # by harness, then by kind
+
+
+class Pings(NamedTuple):
+    """What keep-warm would do."""
+
+    most: int = MAX_PINGS  # in one pause
+    spared: tuple[str, ...] = ()  # the harnesses that it leaves alone
+
+    @classmethod
+    def under(cls, config: "Config") -> Self:
+        return cls(config.keep_warm.max_pings, tuple(it.name for it in config.tables().harnesses if it.pings))
 
 
 class Recommendation(Struct, frozen=True):
@@ -65,6 +82,7 @@ class Replay(Struct, frozen=True):
     policies: dict[str, float]
     best_ttls: TtlPlan
     recommendation: Recommendation | None
+    judged_since: datetime | None  # the recommendation is from the calls since the TTL was changed, if it was
 
 
 class _Family(Struct, frozen=True):
@@ -74,6 +92,7 @@ class _Family(Struct, frozen=True):
     family: str
     requests: int
     tunable: int
+    uses_1h: bool
     actual: float
     replayed: float
     costs: dict[str, float]  # by policy
@@ -123,6 +142,7 @@ def _by_family(calls: Calls, max_pings: int) -> list[_Family]:
         _Family,
         f"""SELECT coalesce(harness, '') AS harness, coalesce(family, '') AS family, count(*) AS requests,
                    count(*) FILTER (tunable) AS tunable, sum(cost_usd) AS actual,
+                   2 * count(*) FILTER (tunable AND ttl_seconds = 3600) > count(*) FILTER (tunable) AS uses_1h,
                    coalesce(sum(if(is_ping, cost_usd, {as_run})), 0) AS replayed, {{{sums}}} AS costs
             FROM {PRICED} GROUP BY 1, 2""",
     )
@@ -137,13 +157,32 @@ def _last_pings_usd(calls: Calls, max_pings: int) -> list[float]:
     return calls.column(float, f"SELECT coalesce(sum(COLUMNS(*)), 0) FROM ({ends})")
 
 
-def replay(calls: Calls, max_pings: int) -> Replay:
-    families = _by_family(calls, max_pings)
+def replay(calls: Calls, pings: Pings) -> Replay:
+    whole = _replay(calls, pings)
+    if whole.recommendation and (changed_at := _last_change_of_ttl(calls, whole.recommendation.harness)):
+        recent = calls.where(f"started_at > '{changed_at}'")
+        if _evidence(recent).is_settled:
+            return replace(whole, recommendation=_replay(recent, pings).recommendation, judged_since=changed_at)
+    return whole
+
+
+def _last_change_of_ttl(calls: Calls, harness: str | None) -> datetime | None:
+    writes = calls.among("harness", [harness]).where("kind = 'main' AND cache_write_tokens > 0")
+    latest_of_each = "SELECT max(started_at) FROM calls WHERE started_at IS NOT NULL GROUP BY ttl_seconds"
+    return next(iter(writes.column(datetime, f"{latest_of_each} ORDER BY 1 DESC OFFSET 1")), None)
+
+
+def _replay(calls: Calls, pings: Pings) -> Replay:
+    families = _by_family(calls, pings.most)
+    for it in families:
+        if it.harness in pings.spared:
+            it.costs.update({f"keep_warm_{name}": it.costs[name] for name in TTLS})
+    pinged = calls.among("harness", (it.harness or None for it in families if it.harness not in pings.spared))
 
     def total(policy: str) -> float:
         return sum((it.costs[policy] for it in families), 0.0)
 
-    last_pings = dict(zip(TTLS, _last_pings_usd(calls, max_pings), strict=True))
+    last_pings = dict(zip(TTLS, _last_pings_usd(pinged, pings.most), strict=True))
     policies = {
         **{name: total(name) for name in ("no_cache", *TTLS)},
         "1h_main": sum(it.costs["1h" if it.family == "main" else "5m"] for it in families),
@@ -161,6 +200,7 @@ def replay(calls: Calls, max_pings: int) -> Replay:
         policies=policies,
         best_ttls=_plan(it for it in families if it.tunable),
         recommendation=_recommendation(policies, replayed, families, _evidence(calls)),
+        judged_since=None,
     )
 
 
@@ -168,6 +208,11 @@ class _Evidence(Struct, frozen=True):
     requests: int
     seconds: float
     pauses: int
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether these calls are a habit, and not a trial."""
+        return self.requests >= MIN_HISTORY and self.seconds >= _SETTLED_SECONDS
 
     def supports(self, policy: str) -> bool:
         is_long = self.requests >= MIN_HISTORY and self.seconds >= _ENOUGH_SECONDS
@@ -187,15 +232,24 @@ def _recommendation(
     policies: dict[str, float], now: float, families: list[_Family], evidence: _Evidence
 ) -> Recommendation | None:
     """The cheapest policy. A less simple one must win clearly."""
-    margin, best, cost = max(HALF_A_CENT, _WORTH_CHANGING * now), None, now
+    margin, best, cost = max(HALF_A_CENT, WORTH_CHANGING * now), None, now
     for name in _SIMPLEST_FIRST:
         if policies[name] < cost - margin and evidence.supports(name):
             best, cost = name, policies[name]
     if best is None:
         return None
     harness = max(families, key=lambda family: (family.tunable > 0, family.actual)).harness
-    setting = fix_for("1h", "main", harness) if best == "1h_main" else fix_for(best, None, harness)
+    setting = _setting_for_1h_main(families, harness) if best == "1h_main" else fix_for(best, None, harness)
     return Recommendation(best, now - cost, harness, setting)
+
+
+def _setting_for_1h_main(families: list[_Family], harness: str) -> str | None:
+    """Only what is not so already."""
+    long = {it.family for it in families if it.harness == harness and it.uses_1h}
+    fixes = [] if "main" in long else [fix_for("1h", "main", harness)]
+    if "subagent" in long:
+        fixes.append(fix_for("5m", "subagent", harness))
+    return " ".join(dict.fromkeys(filter(None, fixes))) or fix_for("best_per_kind", None, harness)
 
 
 def _plan(families: Iterable[_Family]) -> TtlPlan:

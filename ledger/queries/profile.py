@@ -40,7 +40,9 @@ GROUPINGS = {
     "skill": ("skill", "'not a skill'"),
     "part": (_PART, "''"),
 }
-_SUMS = "sum(cost_usd) AS cost_usd, sum(added_usd) AS added_usd, sum(carried_usd) AS carried_usd"
+# What is not attributed is not known to be either added or carried.
+_SUMS = """sum(cost_usd) AS cost_usd, sum(if(part = 'unattributed', 0, added_usd)) AS added_usd,
+           sum(carried_usd) AS carried_usd"""
 
 
 class Share(Struct, kw_only=True):
@@ -113,7 +115,7 @@ def shares(calls: Calls, by: str) -> list[Share]:
     )
     found = calls.rows(
         Share,
-        f"""FROM (SELECT id, name, {_SUMS}, coalesce(median(opening_tokens), 0)::BIGINT AS opening_tokens,
+        f"""FROM (SELECT id, name, sum(COLUMNS('_usd$')), coalesce(median(opening_tokens), 0)::BIGINT AS opening_tokens,
                          greatest(sum(replies), list_unique(flatten(list(results)))) AS uses,
                          sum(calls) AS carried_calls, arg_max(session_id, cost_usd) AS session_id,
                          {"any_value(agent_type)" if by == "agent" else "NULL"} AS agent_type

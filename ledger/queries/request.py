@@ -72,6 +72,8 @@ def id_of(calls: Calls, given: str) -> str:
     """From the start of our id, or from mitmproxy's flow id."""
     query = "SELECT id FROM requests WHERE (starts_with(id, $it) OR flow_id = $it) AND started_at IS NOT NULL LIMIT 4"
     ids = calls.column(str, query, it=given)
+    if not ids and given and calls.filtered(Filters(session=given)):
+        raise UserError(f"{given} is a session. `cacheprof turns --session {given}` lists its requests.")
     if not ids:
         raise UserError(f"No request has the id {given}. `cacheprof turns` lists them.")
     if len(ids) > 1:

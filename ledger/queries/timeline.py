@@ -25,6 +25,7 @@ class TimedCall(Struct, omit_defaults=True):
     kind: str | None = None
     model: str | None = None
     outcome: str | None = None
+    idle_seconds: float | None = None
     uncached_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None

@@ -41,7 +41,7 @@ class WhatIf(policies.Replay, frozen=True):
     idle_gaps: list[IdleGap]
     pause_share: float | None
     break_even_share: float | None
-    shaping_savings: dict[str, float]
+    shaping_savings: dict[str, float | None]
     compact_at: dict[int, float]  # the bill, by the size of context at which the agent compacts
     habits: Habits
     routable: list[Routable]
@@ -50,11 +50,11 @@ class WhatIf(policies.Replay, frozen=True):
     totals: Summary
 
 
-def whatif(calls: Calls, max_pings: int, context_sizes: tuple[int, ...] = CONTEXT_SIZES) -> WhatIf:
+def whatif(calls: Calls, pings: policies.Pings, context_sizes: tuple[int, ...] = CONTEXT_SIZES) -> WhatIf:
     totals, found = summary(calls), habits(calls)
     savings = dict.fromkeys(SIZES, 0.0) | {it.at_tokens: it.saving_usd for it in found.compactions}
     return WhatIf(
-        **asdict(policies.replay(calls, max_pings)),
+        **asdict(policies.replay(calls, pings)),
         **asdict(_pauses(calls)),
         shaping_savings=context.shaping_savings(calls),
         compact_at={size: (totals.cost_usd or 0) - saving for size, saving in savings.items()},

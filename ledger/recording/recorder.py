@@ -14,6 +14,7 @@ from classifier.cache.blocks import canonical
 from classifier.call import Call, read_call
 from classifier.histories import Histories
 from classifier.identify import working_folder
+from classifier.rewrites.shaping import binds_prefix
 from classifier.values import Exchange, Labels
 from ledger.config import Config
 from ledger.prices import Pricer
@@ -105,6 +106,7 @@ class Recorder:
         analysis = self._analyst.analyse(row_id(call.exchange.flow_id, call.exchange.turn), call)
         self._traces.note(analysis.changed)
         row = row_of(call, analysis, self._labels_of(call))
+        row.thinking_is_bound = binds_prefix(call.request, self._tables.cache_rules(call.model)) or None
         self._pricer.price(row)
         if call.exchange.rewrite.routing:
             row.avoided_usd = avoided_usd(row, call, analysis, self._pricer)

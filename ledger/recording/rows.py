@@ -41,6 +41,7 @@ class NewRow(Row):
 
     prompt: Prompt | None = None
     pieces: Sequence[Piece] = ()
+    undoes_prune: bool = False
 
 
 def row_of(call: Call, analysis: Analysis, labels: Labels) -> NewRow:

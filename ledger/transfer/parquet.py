@@ -127,25 +127,28 @@ def import_exports(ledger: Ledger, paths: list[Path]) -> list[Export]:
 def import_ledger(ledger: Ledger, other: Path) -> list[Export]:
     """The other ledger is left as it is, and may be of an earlier version. A second try finishes an interrupted one."""
     with tempfile.TemporaryDirectory(prefix="cacheprof-") as folder:
-        files = {table: Path(folder, f"{table}.parquet") for table in ("requests", "pieces", "prompts")}
-        _write_tables(other, files)
-        exports = import_exports(ledger, [files["requests"]])
-        _add_missing(ledger, "pieces", files["pieces"], _BATCH_PIECES)
-        _add_missing(ledger, "prompts", files["prompts"], _BATCH_ROWS)
+        batches = _in_batches(other, Path(folder))
+        exports = import_exports(ledger, batches["requests"])
+        _add_missing(ledger, "pieces", batches["pieces"])
+        _add_missing(ledger, "prompts", batches["prompts"])
         return exports
 
 
-def _write_tables(ledger: Path, files: dict[str, Path]) -> None:
+def _in_batches(ledger: Path, folder: Path) -> dict[str, list[Path]]:
+    """Each table as files of one batch. One large file would need memory for its index, at every reading."""
+    batches = {}
     with frugal(ledger) as source, source.snapshot() as db:
-        for table, file in files.items():
-            db.execute(f"COPY {table} TO {quote(file)} (ROW_GROUP_SIZE {_BATCH_ROWS})")
+        for table, rows in (("requests", _BATCH_ROWS), ("pieces", _BATCH_PIECES), ("prompts", _BATCH_ROWS)):
+            options = f"FORMAT parquet, ROW_GROUP_SIZE {rows}, ROW_GROUPS_PER_FILE 1, FILENAME_PATTERN '{{i}}'"
+            db.execute(f"COPY {table} TO {quote(folder / table)} ({options})")
+            batches[table] = sorted((folder / table).iterdir(), key=lambda path: int(path.stem))
+    return batches
 
 
-def _add_missing(ledger: Ledger, table: merge.WorkingTable, file: Path, batch_rows: int) -> None:
+def _add_missing(ledger: Ledger, table: merge.WorkingTable, files: list[Path]) -> None:
     with ledger.writing() as db:
         [(last_own,)] = db.execute(f"SELECT coalesce(max(rowid), -1) FROM {table}").fetchall()
-        [(count,)] = db.execute(f"SELECT count(*) FROM read_parquet({quote(literal_path(file))})").fetchall()
-    for start in range(0, count, batch_rows):
+    for file in files:
         with ledger.writing() as db:
-            rows = f"SELECT * EXCLUDE (file_row_number) FROM {_rows_of(file, start, batch_rows)}"
+            rows = f"FROM read_parquet({quote(literal_path(file))}, hive_partitioning = false)"
             merge.add_missing(db, table, rows, may_repeat=f"rowid <= {last_own}")

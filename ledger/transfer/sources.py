@@ -21,11 +21,11 @@ _IN_FOLDERS = re.compile(
 def usual_places() -> list[Path]:
     """Where the agents keep their logs, whether or not they are there."""
     home, variable = Path.home(), os.environ.get
-    claude = variable("CLAUDE_CONFIG_DIR", f"{home / '.claude'},{home / '.config/claude'}").split(",")
+    claude = (variable("CLAUDE_CONFIG_DIR") or f"{home / '.claude'},{home / '.config/claude'}").split(",")
     codex = Path(variable("CODEX_HOME") or home / ".codex")
     opencode = Path(variable("XDG_DATA_HOME") or home / ".local/share", "opencode")
     return [
-        *(Path(it, "projects") for it in claude),
+        *(Path(it, "projects") for it in claude if it),
         codex / "sessions",
         codex / "archived_sessions",
         Path(variable("PI_CODING_AGENT_DIR") or home / ".pi/agent", "sessions"),

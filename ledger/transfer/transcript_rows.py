@@ -23,8 +23,8 @@ from classifier.tables import Tables
 from classifier.values import TTL_SECONDS, Charge, Reply, Usage
 from classifier.vocabulary import TURNS
 from ledger.prices import Pricer
-from ledger.recording.rows import new_row
-from ledger.row import Row, row_id
+from ledger.recording.rows import NewRow, new_row
+from ledger.row import row_id
 
 _LAST_SECOND = 2**33  # in the year 2242
 _WORDS_SHOWN = 80  # characters
@@ -131,7 +131,7 @@ class _Thread(Struct):
 
 def rows_of(
     calls: Iterable[LoggedCall], file_name: str, analyst: Analyst, pricer: Pricer, tag: str | None
-) -> Iterator[Row]:
+) -> Iterator[NewRow]:
     """A fork's file repeats calls and then goes its own way, so each file has segments of its own."""
     tables = analyst.tables
     threads: dict[str, _Thread] = {}
@@ -150,6 +150,8 @@ def rows_of(
         row.project, row.git_branch, row.tag = project, call.git_branch, tag
         row.lower_bound = call.is_cut_short
         row.started_agents = call.started_agents or None
+        if tables.cache_rules(trace.model).binds_thinking and any(it.part == "thinking" for it in call.reply_items):
+            row.thinking_is_bound = True
         pricer.price(row)
         if call.kind != "compaction":
             thread.advance(call, trace)

@@ -28,8 +28,8 @@ class _AnyLine(msgspec.Struct, rename="camel"):
 
 
 class TranscriptReader:
-    def __init__(self, ledger: Path, config: Config, tag: str | None) -> None:
-        self._tag = tag
+    def __init__(self, ledger: Path, config: Config, tag: str | None, undoes_prunes: bool) -> None:
+        self._tag, self._undoes_prunes = tag, undoes_prunes
         self._inbox, self._pricer = Inbox(ledger), Pricer(config.prices)
         self._analyst = Analyst(config.tables(), hash_key(ledger))
 
@@ -38,6 +38,8 @@ class TranscriptReader:
         found = 0
         calls, name = calls_in(path, file, on_bad), path.name.partition(".")[0]
         for rows in batched(rows_of(calls, name, self._analyst, self._pricer, self._tag), 2000):
+            for row in rows:
+                row.undoes_prune = self._undoes_prunes
             self._inbox.append(msgspec.json.Encoder().encode_lines(rows))
             found += len(rows)
         return found

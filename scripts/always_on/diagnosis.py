@@ -58,7 +58,9 @@ def agents_health() -> Iterator[AgentHealth]:
 
 def _set_up_problems(agent: Agent) -> Iterator[str]:
     name, plan = agent.command, Plan([agent])
-    if shutil.which(name) != str(wrappers_folder() / name):
+    if agent not in installed_agents():
+        yield f"{name} is not installed, or not on the PATH."
+    elif shutil.which(name) != str(wrappers_folder() / name):
         yield f"The wrapper is not the first {name} on this shell's PATH. Open a new terminal."
     yield from (f"{edit.path} is out of date. Run `cacheprof on {name}`." for edit in plan.edits)
     yield from plan.obstacles

@@ -16,6 +16,7 @@ _COMMANDS = (
     "why {miss}",
     "profile",
     "profile --by tool --since 30d",
+    "profile --by tool",
     "advise",
     "whatif",
     "report --html {folder}/report.html",

@@ -25,7 +25,8 @@ def measure(folder: Path, peers: Path) -> None:
     seconds = rig.seconds_to_run(rig.BIN / "cacheprof", "import", "--ledger", folder / "a.duckdb", capture, repeats=1)
     print(f"  captures: {megabytes:.0f} MB in {seconds:.2f}s, {megabytes / seconds:.0f} MB/s")
 
-    for furnish in (transcripts.real, transcripts.generated)[not transcripts.HISTORY.exists() :]:
+    real = [transcripts.real] if transcripts.HISTORY.exists() else []
+    for furnish in (*real, transcripts.generated):
         home = folder / furnish.__name__
         furnish(home)
         _race(home, peers)

@@ -12,13 +12,15 @@ from ledger.ledger import Ledger
 from ledger.names import name_of
 from ledger.queries.advice import Advice, review
 from ledger.queries.context import Composition
+from ledger.queries.policies import Pings
 from ledger.queries.totals import NO_USAGE
-from scripts.options import config_option, json_option, selection_options
+from scripts.options import config_option, hint, json_option, selection_options
 from scripts.output.data import print_json
 from scripts.output.terminal import (
     BAR,
     bar,
     footnotes,
+    hanging,
     indented,
     label,
     line,
@@ -44,16 +46,19 @@ def command(
 ) -> None:
     """Say what to change, the costliest first."""
     with Ledger(ledger).calls(filters) as calls:
-        max_pings = load_config(config).keep_warm.max_pings
-        found = review(calls, max_pings, limit, partial(name_of, ledger)) if names else review(calls, max_pings, limit)
+        pings = Pings.under(load_config(config))
+        found = review(calls, pings, partial(name_of, ledger)) if names else review(calls, pings)
+    shown, hidden = found.advice[:limit], found.advice[limit:]
     if as_json:
-        print_json({"advice": found.advice, "wasted_usd": found.totals.wasted_usd, "context": found.context})
+        print_json({"advice": shown, "wasted_usd": found.totals.wasted_usd, "context": found.context})
     elif not found.totals.requests:
         show_nothing(ledger, filters)
     elif not found.totals.has_usage:
         show(NO_USAGE)
     else:
-        show(*render(found.advice) if found.advice else [text("Nothing to fix.", "green")])
+        show(*render(shown) if shown else [text("Nothing to fix.", "green")])
+        if hidden:
+            show(text(f"{len(hidden):,} more; -n shows them.", "dim"), "")
         if found.context.parts and (found.advice or with_context):
             show(*_render_context(found.context))
         if found.context.requests < found.totals.requests:
@@ -64,8 +69,8 @@ def command(
 def render(advice: list[Advice]) -> Iterator[RenderableType]:
     for it in advice:
         amount = f"~{dollars(it.usd)}" if it.estimated else dollars(it.usd)
-        yield line(text(f"{amount:>7}", "bold red"), "  ", text(it.title, "bold"))
-        example = f" (cacheprof why {short_id(it.example_id)})" if it.example_id else ""
+        yield hanging(text(f"{amount:>7}", "bold red"), text(it.title, "bold"))
+        example = f" ({hint(f'why {short_id(it.example_id)}')})" if it.example_id else ""
         yield indented(line(it.evidence, text(example, "dim")), 9)
         yield indented(line(text("Fix: ", "green"), it.fix), 9)
         yield ""
@@ -82,6 +87,7 @@ def _render_context(filling: Composition) -> Iterator[RenderableType]:
             for it in filling.parts[:_PARTS_SHOWN]
         ),
     )
+    yield text("That is the cost of sending each. `cacheprof profile` adds that of producing it.", "dim")
     if unused := filling.unused_tools[:_PARTS_SHOWN]:
         yield ""
         yield "Never called: " + ", ".join(f"{tool.name} {dollars(tool.cost_usd)}" for tool in unused)

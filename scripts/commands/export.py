@@ -28,6 +28,6 @@ def command(folder: Path, ledger: Path, filters: Filters, label: str | None, as_
     elif written is None:
         show_nothing(ledger, filters)
     elif not written:
-        show(f"{folder} already holds these calls.")
+        show(f"{folder} already holds these calls, under the label that they were first given.")
     else:
         show(f"Added {plural(written, 'call')} to {folder} as {label}.")

@@ -7,10 +7,15 @@ from classifier.wording import plural, safe
 from ledger.errors import UserError
 from ledger.storage import imported
 from ledger.transfer import sources
-from scripts.importing.outcome import Outcome
+from scripts.importing.values import ImportRequest, Outcome
 from scripts.options import config_option, json_option, ledger_option
 
 _BAD_SHOWN = 5
+_NO_LOGS = """\
+Found nothing to import from Claude Code, Codex, OpenCode, Pi or Gemini CLI.
+If their logs are not in the usual folders, name the folder. Otherwise:
+  cacheprof run -- claude   record an agent
+  cacheprof demo            see what a report looks like"""
 
 
 @click.command()
@@ -30,14 +35,14 @@ def command(
     usual = sources.usual_places()
     files = [path for path in sources.expand(paths or [it for it in usual if it.exists()]) if path != ledger]
     if not files:
-        raise UserError(f"Found nothing to import in {', '.join(map(str, paths or usual))}.")
+        raise UserError(f"Found nothing to import in {', '.join(paths)}." if paths else _NO_LOGS)
     signatures = {path: sources.signature(path) for path in files}
     if not again and imported.has_all(ledger, signatures.values()):
         outcomes, added = list[Outcome](), 0
     else:
         from scripts.importing.importer import import_changed  # DuckDB takes longer to import than all of the above
 
-        outcomes, added = import_changed(signatures, ledger, config, tag, again)
+        outcomes, added = import_changed(signatures, ImportRequest(ledger, config, tag, again))
     unchanged = len(files) - len(outcomes)
     if as_json:
         from scripts.output.data import print_json

@@ -37,6 +37,8 @@ def command(agents: list[Agent], yes: bool, status_line: bool | None) -> None:
     show(f"Recording is on for {names} in every new terminal. For this one:")
     click.echo(f'  export PATH={shlex.quote(str(wrappers_folder()))}:"$PATH"')
     for agent in agents:
+        if agent not in installed_agents():
+            show(text(f"{agent.command} is not on the PATH yet. It will be recorded once it is.", "yellow"))
         if (
             agent.daemon
             and not agent.daemon.wrapper_setting

@@ -64,7 +64,7 @@ def command(
     elif as_json:
         print_json(shares if by else tree)
     elif as_csv:
-        print_csv(shares)
+        print_csv(Share.__struct_fields__, shares)
     elif not summary.requests:
         show_nothing(ledger, filters)
     elif not summary.cost_usd:
@@ -99,7 +99,8 @@ def _name_nodes(nodes: list[Node], names: Names) -> None:
 
 
 def _money(it: Node | Share) -> list[Cell]:
-    return [dollars(it.cost_usd), text(dollars(it.added_usd), "dim"), text(dollars(it.carried_usd), "dim")]
+    split = (it.added_usd, it.carried_usd)
+    return [dollars(it.cost_usd), *(text(dollars(usd) if any(split) else "-", "dim") for usd in split)]
 
 
 def _rows(nodes: list[Node], depth: int = 0) -> Iterator[list[Cell]]:

@@ -6,7 +6,7 @@ from ledger.filters import Filters
 from ledger.ledger import Ledger
 from ledger.queries import totals
 from ledger.queries.report import Report, report
-from scripts.options import csv_option, json_option, selection_options
+from scripts.options import config_option, csv_option, json_option, selection_options
 from scripts.output.data import fields_of, print_csv, print_json
 
 _GROUPS_SHOWN = 40
@@ -14,6 +14,7 @@ _GROUPS_SHOWN = 40
 
 @click.command()
 @selection_options
+@config_option
 @click.option("--by", type=click.Choice(list(totals.GROUPINGS)), default="kind", help="What to group the calls by.")
 @click.option(
     "--html",
@@ -24,7 +25,14 @@ _GROUPS_SHOWN = 40
 @json_option
 @csv_option
 def command(
-    ledger: Path, filters: Filters, by: str, html: Path | None, names: bool, as_json: bool, as_csv: bool
+    ledger: Path,
+    filters: Filters,
+    config: str | None,
+    by: str,
+    html: Path | None,
+    names: bool,
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """Show where the money went."""
     if names and not html:
@@ -35,7 +43,7 @@ def command(
         from scripts.explorer.saved import save  # its queries and tables are slow to import
 
         with Ledger(ledger).calls(filters) as calls:
-            save(calls, ledger, html, names)
+            save(calls, ledger, config, html, names)
             if not calls:
                 click.echo("The page is empty, since no call matches.", err=True)
         click.echo(f"Wrote {html}", err=True)
@@ -48,7 +56,7 @@ def command(
     if as_json:
         print_json(fields_of(found))
     elif as_csv:
-        print_csv(fields_of(found)["groups"])
+        print_csv([by, *fields_of(totals.Group(), "key")], fields_of(found)["groups"])
     else:
         _show(found, ledger, filters)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from classifier.vocabulary import TTL_CHOICES
 from classifier.wording import safe
 from ledger.errors import UserError
 from ledger.hosts import host_of
@@ -29,9 +30,7 @@ def _hosts(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -
 @click.option("--tag", default="", help="Record this tag on every row.")
 @click.option("--host", "hosts", multiple=True, callback=_hosts, help="Decrypt this host too, such as a gateway.")
 @click.option("--web", is_flag=True, help="Watch the calls in mitmweb.")
-@click.option(
-    "--ttl", type=click.Choice(["off", "1h", "5m", "auto"]), default="off", help="Rewrite Claude's cache TTL."
-)
+@click.option("--ttl", type=click.Choice(TTL_CHOICES), default="off", help="Rewrite Claude's cache TTL.")
 @click.option("--keep-warm", is_flag=True, help="Ping an idle conversation before its cache expires.")
 @click.option("--payloads", type=click.IntRange(0), default=0, metavar="N", help="Keep the text of the last N prompts.")
 @click.option("--otel", is_flag=True, help="Send an OpenTelemetry span for each call.")
@@ -55,7 +54,8 @@ def command(
         raise click.UsageError("--simulate needs a --ledger of its own, to keep made-up calls out of your history.")
     program = shutil.which(agent[0], path=path_without_wrappers())
     if not program:
-        raise UserError(f"Cannot run {agent[0]}: no such command.")
+        reason = "it is not executable" if os.sep in agent[0] and Path(agent[0]).exists() else "no such command"
+        raise UserError(f"Cannot run {agent[0]}: {reason}.")
     is_wrapped = shutil.which(agent[0]) != program  # by `cacheprof on`
     command_line, known_agent = [program if is_wrapped else agent[0], *agent[1:]], agent_in(agent)
     config_file = chosen_config(config)
@@ -67,10 +67,10 @@ def command(
         run = new_run(os.getpid(), tag)
         environment = launch.environment(run.id)
         launch.outrank_settings()
-    except (CannotRecord, OSError) as reason:  # such as a full disk
+    except (CannotRecord, OSError) as error:  # such as a full disk
         if simulate:
-            raise UserError(f"Cannot simulate, so {agent[0]} was not started: {reason}") from reason
-        click.echo(safe(f"cacheprof: not recording: {reason}"), err=True)
+            raise UserError(f"Cannot simulate, so {agent[0]} was not started: {error}") from error
+        click.echo(safe(f"cacheprof: not recording: {error}"), err=True)
         exit_as(run_child(command_line, users_own(os.environ)))
     launch.bypass_daemon()
     for note in launch.notes:

@@ -23,7 +23,11 @@ def command(query: str, ledger: Path, as_json: bool, as_csv: bool) -> None:
         is_empty, found = not calls, answer(calls, query, None if as_json or as_csv else _ROWS_SHOWN + 1)
     names, rows = found.names, found.rows
     if as_json or as_csv:
-        (print_json if as_json else print_csv)([dict(zip(names, row, strict=True)) for row in rows])
+        records = [dict(zip(names, row, strict=True)) for row in rows]
+        if as_json:
+            print_json(records)
+        else:
+            print_csv(dict.fromkeys(names), records)
         return
     is_numeric = [any(isinstance(row[index], int | float) for row in rows) for index in range(len(names))]
     headings = [number(name) if is_number else label(name) for name, is_number in zip(names, is_numeric, strict=True)]

@@ -14,7 +14,7 @@ from ledger.filters import Filters
 from ledger.queries import live
 from scripts.options import json_option, selection_options
 from scripts.output.data import print_json
-from scripts.output.terminal import Cell, console, label, local, number, short_model, show, table, text
+from scripts.output.terminal import Cell, console, label, number, short_model, show, table, text, time_of_day
 from scripts.proxy.runs import Run
 
 _SESSION_ID_SHOWN, _AGENT_ID_SHOWN = 8, 4  # characters, or more if it takes more to tell two apart
@@ -56,7 +56,12 @@ def _frame(snapshot: live.Top) -> RenderableType:
     misses = table(
         ["miss", "time", number("wasted"), label("why")],
         (
-            [text(short_id(it.id), "dim"), local(it.at, "%H:%M"), text(dollars(it.wasted_usd), "red"), it.detail]
+            [
+                text(short_id(it.id), "dim"),
+                time_of_day(it.at, earlier="%b %d"),
+                text(dollars(it.wasted_usd), "red"),
+                it.detail,
+            ]
             for it in snapshot.misses
         ),
         gap=1,

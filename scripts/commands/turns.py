@@ -14,13 +14,13 @@ from scripts.output.terminal import (
     Cell,
     Column,
     label,
-    local,
     number,
     short_model,
     show,
     show_nothing,
     table,
     text,
+    time_of_day,
 )
 
 
@@ -37,7 +37,7 @@ def command(ledger: Path, filters: Filters, limit: int, kinds: tuple[str, ...], 
     if as_json:
         print_json(turns)
     elif as_csv:
-        print_csv(turns)
+        print_csv(totals.ListedCall.__struct_fields__, turns)
     elif turns:
         counts = [number(title, is_optional=True) for title in ("prompt", "read", "write", "uncached", "out")]
         headings = [Column("time", is_optional=True), label("kind", is_optional=True), *counts]
@@ -52,7 +52,7 @@ def _cells(turn: totals.ListedCall) -> list[Cell]:
     note = turn.miss_cause or fault or ("unread" if turn.unread else "")
     return [
         text(short_id(turn.id), "dim"),
-        local(turn.started_at, "%H:%M"),
+        time_of_day(turn.started_at),
         turn.kind,
         *map(tokens, (turn.prompt_tokens, turn.cache_read_tokens, turn.cache_write_tokens)),
         *map(tokens, (turn.uncached_tokens, turn.output_tokens)),

@@ -9,7 +9,7 @@ from classifier.wording import dollars, percent, plural, tokens
 from ledger.config import load_config
 from ledger.filters import Filters
 from ledger.ledger import Ledger
-from ledger.queries.policies import HALF_A_CENT, POLICY_LABELS
+from ledger.queries.policies import HALF_A_CENT, POLICY_LABELS, WORTH_CHANGING, Pings
 from ledger.queries.routing import CONTEXT_SIZES
 from ledger.queries.whatif import EditPrice, WhatIf, price_edit, whatif
 from scripts.options import config_option, json_option, selection_options
@@ -21,6 +21,7 @@ from scripts.output.terminal import (
     footnotes,
     label,
     line,
+    local,
     number,
     show,
     show_nothing,
@@ -69,9 +70,9 @@ def command(
         raise click.UsageError("--remove and --tail go together.")
     if remove is None and click.get_current_context().get_parameter_source("turns") is not ParameterSource.DEFAULT:
         raise click.UsageError("--turns needs --remove and --tail.")
-    max_pings = load_config(config).keep_warm.max_pings
+    pings = Pings.under(load_config(config))
     with Ledger(ledger).calls(filters) as calls:
-        result = whatif(calls, max_pings, context_sizes)
+        result = whatif(calls, pings, context_sizes)
         edit = price_edit(calls, remove, tail or 0, turns) if remove else None
     notes = footnotes(result.totals.caveats())
     if as_json:
@@ -116,7 +117,7 @@ def _pauses(result: WhatIf) -> Iterator[RenderableType]:
         yield ""
         yield (
             f"The tokens at stake in pauses of 5 to 60 minutes are {percent(result.pause_share or 0)} of what "
-            f"the 1h TTL would write. It pays above {result.break_even_share:.1%}."
+            f"the 1h TTL would write. That TTL is the cheaper one if they are over {result.break_even_share:.1%}."
         )
 
 
@@ -155,10 +156,12 @@ def _routable(result: WhatIf) -> Iterator[RenderableType]:
 
 
 def _recommendation(result: WhatIf) -> Iterator[RenderableType]:
-    savings = [f"{lever} {dollars(usd)}" for lever, usd in result.shaping_savings.items() if usd >= HALF_A_CENT]
+    savings = [f"{lever} {dollars(usd)}" for lever, usd in result.shaping_savings.items() if (usd or 0) >= HALF_A_CENT]
     if savings:
         yield f"Shaping would save about: {', '.join(savings)}."
     yield ""
+    if result.judged_since:
+        yield f"You changed the TTL on {local(result.judged_since, '%b %d, %Y')}, so only the calls since then decide."
     if best := result.recommendation:
         yield line(
             text(f"Use {POLICY_LABELS[best.policy]}", "bold green"),
@@ -166,7 +169,8 @@ def _recommendation(result: WhatIf) -> Iterator[RenderableType]:
         )
         yield text(best.setting)
     else:
-        yield line(text("Keep your cache policy.", "bold green"), " These calls do not show that another is better.")
+        reason = f" No other saves {WORTH_CHANGING:.0%} of the bill, or these calls are too few to show it."
+        yield line(text("Keep your cache policy.", "bold green"), reason)
     fixable = result.actual_usd - result.policies["misses_fixed"]
     if fixable > max(HALF_A_CENT, best.saving_usd if best else 0):
         yield f"Cache misses cost {dollars(fixable)} in all. `cacheprof misses` shows which can be fixed."

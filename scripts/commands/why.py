@@ -26,12 +26,12 @@ from scripts.output.terminal import (
     console,
     label,
     line,
-    local,
     number,
     short_model,
     show,
     table,
     text,
+    time_of_day,
 )
 
 _SIGNS = {
@@ -61,7 +61,10 @@ def command(request_id: str, ledger: Path, everything: bool, as_json: bool) -> N
 
 def render(found: Explanation, everything: bool = False) -> Iterator[RenderableType]:
     """All but the diffs, which hold prompt text."""
-    yield from (*_verdict(found), "", _usage(found), "", *_blocks(found, everything))
+    yield from (*_verdict(found), "", _usage(found))
+    if session := found.request.session_id:
+        yield text(f"In the session {short_id(session)}.", "dim")
+    yield from ("", *_blocks(found, everything))
 
 
 def _verdict(found: Explanation) -> Iterator[RenderableType]:
@@ -80,7 +83,7 @@ def _usage(found: Explanation) -> RenderableType:
             [
                 text(which, "dim"),
                 short_id(it.id),
-                local(it.started_at, "%H:%M:%S"),
+                time_of_day(it.started_at, "%H:%M:%S", "%b %d %H:%M:%S"),
                 it.kind,
                 short_model(it.model),
                 "-" if it.idle_seconds is None else duration(it.idle_seconds),

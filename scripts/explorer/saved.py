@@ -10,11 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from classifier.wording import plural
+from ledger.config import load_config
 from ledger.names import Names
 from ledger.queries import sessions, totals
 from ledger.queries.anonymous import anonymous
 from ledger.queries.calls import Calls
 from ledger.queries.misses import tally
+from ledger.queries.policies import Pings
 from ledger.storage.paths import replace_file
 from scripts.explorer import shapes, views
 from scripts.explorer.document import document
@@ -30,13 +32,13 @@ _CHOICES = {name: get_args(get_type_hints(Question)[name]) for name in ("by", "p
 type Answer = tuple[str, dict[str, str], Struct]  # a view, what it was asked, and its data
 
 
-def save(calls: Calls, ledger: Path, path: Path, with_names: bool) -> None:
+def save(calls: Calls, ledger: Path, config: str | None, path: Path, with_names: bool) -> None:
     filters = calls.filters
     if not with_names:
         calls = anonymous(calls)
     listed = sessions.notable_sessions(calls, DEFAULT_LIMIT)
     opened = calls.among("session_id", views.ids_within(listed, views.MOST_CALLS))
-    lists = list(_lists(calls, ledger))
+    lists = list(_lists(calls, ledger, Pings.under(load_config(config))))
     session_answers = views.sessions_in_full(opened)
     request_answers = views.requests_in_full(calls, _requests_to_open(opened, lists), ledger=None)
     answers = [
@@ -64,10 +66,10 @@ def _names_in(answers: list[Answer], names: Names) -> dict[str, str]:
     return {key: words for key, words in names.words.items() if key in strings}
 
 
-def _lists(calls: Calls, ledger: Path) -> Iterator[Answer]:
+def _lists(calls: Calls, ledger: Path, pings: Pings) -> Iterator[Answer]:
     def answer(view: str, limit: int = DEFAULT_LIMIT, /, **asked: str) -> Answer:
         question = replace(Question.parse(asked), limit=limit)
-        return view, asked, VIEWS[view](Scope(calls, question, ledger))
+        return view, asked, VIEWS[view](Scope(calls, question, ledger, pings))
 
     yield from map(answer, ("overview", "sessions", "flame", "misses", "advice"))
     for by in _CHOICES["by"]:

@@ -16,6 +16,7 @@ from tornado.web import Application, Finish, RequestHandler
 from ledger.errors import UserError
 from ledger.ledger import Ledger
 from ledger.names import Names
+from ledger.queries.policies import Pings
 from ledger.storage.version import version_of
 from scripts.explorer.document import document
 from scripts.explorer.question import Question
@@ -25,8 +26,8 @@ _REMEMBERED = 64  # answers, which makes Back immediate
 
 
 class Explorer:
-    def __init__(self, ledger: Path, port: int) -> None:
-        self.ledger = Ledger(ledger)
+    def __init__(self, ledger: Path, port: int, pings: Pings) -> None:
+        self.ledger, self._pings = Ledger(ledger), pings
         self.sockets = bind_sockets(port, "127.0.0.1")
         self.port: int = self.sockets[0].getsockname()[1]
         self.token = secrets.token_urlsafe(24)
@@ -60,7 +61,7 @@ class Explorer:
 
     def _read(self, view: str, question: Question, version: str, minute: int | None) -> bytes:
         with self.ledger.calls() as calls:
-            return msgspec.json.encode(VIEWS[view](Scope(calls, question, self.ledger.path)))
+            return msgspec.json.encode(VIEWS[view](Scope(calls, question, self.ledger.path, self._pings)))
 
     def _look_up(self, sessions: frozenset[str], minute: int) -> bytes:
         return msgspec.json.encode(Names(self.ledger.path, sessions).words)

@@ -7,14 +7,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from ledger.config import load_config
 from ledger.errors import UserError
 from ledger.filters import Filters
 from ledger.queries import advice, misses, profile, sessions, timeline, totals
 from ledger.queries.calls import Calls
 from ledger.queries.fixes import title_for
 from ledger.queries.judgement import judge
-from ledger.queries.policies import POLICY_LABELS
+from ledger.queries.policies import POLICY_LABELS, Pings
 from ledger.queries.profile import NO_SESSION, Node
 from ledger.queries.request import Explanation, explain_all, id_of
 from ledger.queries.routing import routed
@@ -29,6 +28,7 @@ class Scope(Struct, frozen=True):
     everything: Calls
     question: Question
     ledger: Path
+    pings: Pings
 
     @property
     def calls(self) -> Calls:
@@ -119,7 +119,7 @@ def review(it: Scope) -> shapes.AdviceList:
         hashes.append(shapes.Unnamed(key, session))
         return key
 
-    found = advice.review(latest, load_config().keep_warm.max_pings, name_of=name_later)
+    found = advice.review(latest, it.pings, name_of=name_later)
     return shapes.AdviceList(
         requests=found.totals.requests,
         all_requests=it.calls.count(),

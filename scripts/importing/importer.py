@@ -7,30 +7,25 @@ from pathlib import Path
 
 import click
 
-from classifier.values import Labels
 from ledger.errors import UserError
 from ledger.ledger import Ledger, LedgerBusy, frugal
 from ledger.recording.running_totals import forget_running_totals
-from ledger.storage import imported, pruned
+from ledger.storage import imported
 from ledger.storage.version import version_of
 from ledger.transfer import parquet
 from ledger.transfer.formats import DAMAGED, Format, format_of
-from scripts.importing.outcome import Outcome
 from scripts.importing.transcripts import import_transcripts
+from scripts.importing.values import ImportRequest, Outcome
 
 
-def import_changed(
-    signatures: dict[Path, str], ledger: Path, config: str | None, tag: str | None, again: bool
-) -> tuple[list[Outcome], int]:
+def import_changed(signatures: dict[Path, str], request: ImportRequest) -> tuple[list[Outcome], int]:
     """What came of each file that the ledger does not know, and how many calls that added."""
+    ledger = request.ledger
     opened = Ledger(ledger)
     before, known = _contents(opened)
-    if again:
-        known = set()
-        _forget_prunes(opened)
     # Another ledger may have rows waiting in its inbox, which its own size does not show.
-    fresh = [path for path in signatures if signatures[path] not in known or path.suffix == ".duckdb"]
-    reading = _import_files(fresh, ledger, config, tag)
+    fresh = [path for path in signatures if request.again or signatures[path] not in known or path.suffix == ".duckdb"]
+    reading = _import_files(fresh, request)
     is_hidden = not (fresh and sys.stderr.isatty())
     with click.progressbar(reading, len(fresh), "Importing", hidden=is_hidden, show_pos=True, file=sys.stderr) as bar:
         outcomes = list(bar)
@@ -50,14 +45,6 @@ def _contents(ledger: Ledger) -> tuple[int, set[str]]:
         return calls.count(), set(calls.column(str, "FROM imported_files"))
 
 
-def _forget_prunes(ledger: Ledger) -> None:
-    with ledger.calls() as calls:
-        has_any = pruned.has_any(calls.db)
-    if has_any:
-        with ledger.writing() as db:
-            pruned.forget(db)
-
-
 def _settle(ledger: Ledger, signatures: list[str]) -> None:
     """Moves the rows in. If the ledger is held they wait in its inbox, where we still see them."""
     with suppress(LedgerBusy), ledger.writing(patience=2) as db:
@@ -65,7 +52,7 @@ def _settle(ledger: Ledger, signatures: list[str]) -> None:
     forget_running_totals(ledger.path)
 
 
-def _import_files(files: list[Path], ledger: Path, config: str | None, tag: str | None) -> Iterator[Outcome]:
+def _import_files(files: list[Path], request: ImportRequest) -> Iterator[Outcome]:
     """A file that cannot be read is reported, and the others still load."""
     by_format: dict[Format, list[Path]] = {}
     for path in files:
@@ -73,14 +60,12 @@ def _import_files(files: list[Path], ledger: Path, config: str | None, tag: str 
             by_format.setdefault(format_of(path), []).append(path)
         except DAMAGED as error:
             yield Outcome(path, error=str(error))
-    yield from import_transcripts(by_format.get("transcript", []), ledger, config, tag)
+    yield from import_transcripts(by_format.get("transcript", []), request)
     if "capture" in by_format or "har" in by_format:
         from scripts.importing.traffic import import_traffic
 
-        yield from import_traffic(
-            by_format.get("capture", []), by_format.get("har", []), ledger, config, Labels(tag=tag)
-        )
-    with frugal(ledger) as own:
+        yield from import_traffic(by_format.get("capture", []), by_format.get("har", []), request)
+    with frugal(request.ledger) as own:
         for export in parquet.import_exports(own, by_format.get("parquet", [])):
             yield _outcome(export.path, [export])
         for path in by_format.get("ledger", []):

@@ -12,18 +12,16 @@ from ledger.recording.recorder import Recorder
 from ledger.transfer import har
 from ledger.transfer.formats import DAMAGED, open_source
 from scripts.importing.ordering import Message, in_order
-from scripts.importing.outcome import Outcome
+from scripts.importing.values import ImportRequest, Outcome
 
 _CALLS_BETWEEN_SAVES = 1000
 
 type _Reader = Callable[[IO[bytes], Callable[[int], None]], Iterator[Message]]
 
 
-def import_traffic(
-    captures: list[Path], hars: list[Path], ledger: Path, config: str | None, labels: Labels
-) -> list[Outcome]:
+def import_traffic(captures: list[Path], hars: list[Path], request: ImportRequest) -> list[Outcome]:
     files = [*(_TrafficFile(it, _capture) for it in captures), *(_TrafficFile(it, har.read) for it in hars)]
-    recorder, sockets = Recorder(ledger, load_config(config), labels), Sockets()
+    recorder, sockets = Recorder(request.ledger, load_config(request.config), Labels(tag=request.tag)), Sockets()
     for number, (index, message) in enumerate(in_order([file.read for file in files]), 1):
         for exchange in [message] if isinstance(message, Exchange) else sockets.receive(message):
             if recorder.record(exchange):
@@ -32,7 +30,7 @@ def import_traffic(
             recorder.save()
     recorder.close()
     if recorder.inbox.held:
-        raise UserError(f"Could not write to the inbox of {ledger}.")
+        raise UserError(f"Could not write to the inbox of {request.ledger}.")
     return [file.outcome for file in files]
 
 

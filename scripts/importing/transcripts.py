@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledger.transfer.formats import DAMAGED, open_source
-from scripts.importing.outcome import Outcome
+from scripts.importing.values import ImportRequest, Outcome
 
 if TYPE_CHECKING:
     from ledger.transfer.transcripts import TranscriptReader
@@ -20,8 +20,8 @@ _MOST_PROCESSES = 8
 _TASKS = 200  # enough to keep each process busy to the end
 
 
-def import_transcripts(files: list[Path], ledger: Path, config: str | None, tag: str | None) -> Iterator[Outcome]:
-    read = partial(_read, ledger, config, tag)
+def import_transcripts(files: list[Path], request: ImportRequest) -> Iterator[Outcome]:
+    read = partial(_read, request)
     if len(files) < 2 or sum(path.stat().st_size for path in files) < _PARALLEL_BYTES:
         yield from map(read, files)
         return
@@ -31,15 +31,15 @@ def import_transcripts(files: list[Path], ledger: Path, config: str | None, tag:
 
 
 @cache
-def _reader(ledger: Path, config: str | None, tag: str | None) -> "TranscriptReader":
+def _reader(request: ImportRequest) -> "TranscriptReader":
     from ledger.config import load_config  # slow to import, and the workers' parent needs neither
     from ledger.transfer.transcripts import TranscriptReader
 
-    return TranscriptReader(ledger, load_config(config), tag)
+    return TranscriptReader(request.ledger, load_config(request.config), request.tag, undoes_prunes=request.again)
 
 
-def _read(ledger: Path, config: str | None, tag: str | None, path: Path) -> Outcome:
-    reader, bad = _reader(ledger, config, tag), list[int]()
+def _read(request: ImportRequest, path: Path) -> Outcome:
+    reader, bad = _reader(request), list[int]()
     try:
         with open_source(path) as file:
             calls = reader.read(path, file, bad.append)

@@ -56,7 +56,7 @@ class Launch:
         local = environment.ollama_urls(self._variables) if agent is None or agent.finds_ollama else []
         self._gateways = environment.gateways(self._variables, [*self._settings.base_urls, *local])
         if self._routes.http_proxy and any(gateway.scheme == "http" for gateway in self._gateways):
-            Upstream.parse(self._routes.http_proxy)
+            _check_chainable(self._routes.http_proxy)
         self._trust = Trust(self._own, self._settings.variables)
         urls = [gateway.url for gateway in self._gateways]
         self.proxy = ProxyClient(ProxySettings(recording, self._routes, urls, self._trust.for_proxy()), self._own)
@@ -72,7 +72,7 @@ class Launch:
         routes = UserProxies.of(self._variables)
         https_proxy, http_proxy = map(_unrecorded_if_ours, (routes.https_proxy, routes.http_proxy))
         if chained := https_proxy or http_proxy:
-            Upstream.parse(chained)  # one that we cannot chain is named now
+            _check_chainable(chained)
         return routes._replace(https_proxy=https_proxy, http_proxy=http_proxy)
 
     def environment(self, run_id: str, always_on: str | None = None) -> dict[str, str]:
@@ -129,6 +129,13 @@ class Launch:
     def _starts_agent(self) -> bool:
         """Directly, so that the arguments are the agent's own."""
         return self._agent is not None and Path(self.command[0]).name == self._agent.command
+
+
+def _check_chainable(proxy: str) -> None:
+    try:
+        Upstream.parse(proxy)
+    except UserError as error:
+        raise CannotRecord(str(error)) from None
 
 
 def _unrecorded_if_ours(url: str) -> str:

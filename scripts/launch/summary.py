@@ -14,6 +14,7 @@ from ledger.queries import totals
 from ledger.queries.routing import routed
 from scripts.launch.agents import Agent
 from scripts.launch.daemons import running_daemons
+from scripts.options import hint
 from scripts.output.report import headline
 from scripts.output.terminal import show, text
 from scripts.proxy.client import Farewell
@@ -39,7 +40,7 @@ def _summary(ledger: Path, run_id: str, agent: Agent | None, farewell: Farewell)
             yield f"cacheprof: {error}"
         return
     if summary.requests:
-        more = "cacheprof misses" if summary.misses else "cacheprof report"
+        more = hint("misses" if summary.misses else "report")
         yield from ("", *headline(summary))
         notes = (*(routing.sentences() if routing else ()), *summary.caveats(), f"More: {more}")
         yield from (text(note, "dim") for note in notes)

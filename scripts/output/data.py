@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -57,11 +57,10 @@ def print_json(value: Any) -> None:
     print(json.dumps(plain(value), indent=2 if sys.stdout.isatty() else None))
 
 
-def print_csv(rows: Sequence[object]) -> None:
-    writer, records = csv.writer(sys.stdout, lineterminator="\n"), plain(rows)
-    if records:
-        writer.writerow(map(_cell, records[0]))
-    writer.writerows(map(_cell, record.values()) for record in records)
+def print_csv(columns: Iterable[str], rows: Sequence[object]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows(map(_cell, record.values()) for record in plain(rows))
 
 
 def _cell(value: Any) -> Any:

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from classifier.wording import dollars, percent, plural, short_id, tokens
 from ledger.queries import totals
 from ledger.queries.report import Report
+from scripts.options import hint
 from scripts.output.terminal import BAR, Cell, bar, console, footnotes, label, line, local, number, table, text
 
 
@@ -19,7 +20,7 @@ def headline(report: totals.Summary) -> Iterator[RenderableType]:
             f"{share} on {plural(report.misses, 'cache miss')}.",
         )
     unknown = "No price known" if report.has_usage else "No usage reported"
-    spent = text(unknown if cost is None else f"Spent {dollars(cost)}", "bold")
+    spent = text(unknown if cost is None else f"Spent {dollars(cost, is_partial=report.unpriced_requests > 0)}", "bold")
     rate = f", hit rate {percent(report.hit_rate)}" if report.hit_rate is not None else ""
     yield line(spent, f" on {plural(report.requests, 'call')}{rate}.")
     if unasked := report.unasked_usd:
@@ -66,6 +67,6 @@ def _notes(report: Report) -> Iterator[str]:
         yield from report.routing.sentences()
     yield from report.caveats()
     if report.misses:
-        yield "`cacheprof misses` says why each miss happened."
+        yield f"`{hint('misses')}` says why each miss happened."
     if report.cost_usd:
-        yield "`cacheprof profile` shows which prompts, tools and files the rest went on."
+        yield f"`{hint('profile')}` shows which prompts, tools and files the rest went on."

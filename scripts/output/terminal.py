@@ -19,7 +19,9 @@ type Cell = str | Text | None
 _WIDEST = 110
 _NARROWEST_LABEL = 8
 
-_NO_MATCH = "No calls match these filters. `cacheprof report --by project` or `--by harness` lists the names."
+_NO_MATCH = """\
+No calls match these filters.
+`cacheprof report --by day`, `--by project` or `--by harness` shows what there is."""
 _FIRST_STEPS = """\
   cacheprof run -- claude   profile an agent
   cacheprof on              record your agents from now on
@@ -52,6 +54,13 @@ def show(*items: RenderableType, stderr: bool = False, width: int | None = None)
 
 def indented(item: Cell, by: int = 2) -> Padding:
     return Padding(text(item), (0, 0, 0, by), expand=False)
+
+
+def hanging(lead: Text, rest: Text) -> Table:
+    """`rest` wraps beside `lead`, and not under it."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_row(lead, rest)
+    return grid
 
 
 class Column(NamedTuple):
@@ -101,6 +110,11 @@ def bar(share: float | None, width: int = 12, style: str = "cyan") -> Text:
 
 def local(moment: datetime | None, layout: str = "%b %d %H:%M") -> str:
     return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone().strftime(layout) if moment else "-"
+
+
+def time_of_day(moment: datetime | None, today: str = "%H:%M", earlier: str = "%b %d %H:%M") -> str:
+    """In one of two layouts, so that an old time is not taken for today's."""
+    return local(moment, today if local(moment, "%F") == local(datetime.now(UTC), "%F") else earlier)
 
 
 def short_model(model: str | None) -> str:

@@ -82,7 +82,7 @@ class Inspector:
         config = ctx.master.addons.get("cacheprof_options").config
         if provider_at(host) or (host, port) in self._gateways:
             return True
-        return matches_host(host, (*config.hosts, *config.ttl_hosts, *self._settings.recording.hosts))
+        return matches_host(host, (*config.own_hosts, *self._settings.recording.hosts))
 
     def _may_want_certificate(self, head: Head) -> bool:
         gateway = self._gateways.get((head.host, head.port))

@@ -52,7 +52,7 @@ class Launchers:
             "config_error": self._life.config_error,
             "authority": ctx.master.addons.get("tlsconfig").certstore.default_ca.to_pem().decode(),
             "provider_hosts": [host for provider in providers() for host in provider.hosts],
-            "own_hosts": [*config.hosts, *config.ttl_hosts, *self._settings.recording.hosts],
+            "own_hosts": [*config.own_hosts, *self._settings.recording.hosts],
             "web_url": getattr(ctx.master, "web_url", None),
         }
 

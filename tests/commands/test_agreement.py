@@ -9,7 +9,9 @@ import pytest
 
 from ledger.ledger import Ledger
 from ledger.queries.timeline import alive_before
+from ledger.storage import inbox
 from ledger.storage.state import state_file
+from ledger.storage.version import version_of
 from scripts.simulator.story import afternoon
 from tests.support.live import BIN, ROOT
 from tests.support.wire import MESSAGES, ask, message
@@ -98,3 +100,16 @@ def test_days_and_since_agree_about_midnight(lab, zone):
 
     last_day = report("--by", "day")["groups"][-1]
     assert 0 < last_day["requests"] == report("--since", last_day["day"])["requests"] < 48
+
+
+def test_status_counts_waiting_calls_once_and_writes_nothing(lab):
+    agent = lab.warm_agent()
+    lab.recorder.save()
+    repeated = b"".join(path.read_bytes() for path in inbox.waiting(lab.ledger))
+    lab.cli("report")
+    agent.ask("More.")
+    lab.recorder.inbox.append(repeated + b'{"torn')
+    before = version_of(lab.ledger)
+    status = lab.json("status")
+    assert version_of(lab.ledger) == before
+    assert status["cost_usd"] == pytest.approx(lab.provider.bill)

@@ -64,7 +64,7 @@ def test_a_client_gets_brief_tools_fresh_answers_and_errors_and_the_ledger_stays
             report = await client.call_tool("report", {})
             assert plain_client(lab.ledger, "SELECT count(*) FROM requests") == [(len(lab.rows),)]
             lab.cli("reprice")  # which has to write
-            assert report.content[0].text == lab.cli("report").output.rstrip()
+            assert report.content[0].text == cli("report", env={"CACHEPROF_LEDGER": str(lab.ledger)}).output.rstrip()
             long = await client.call_tool("sql", {"query": "SELECT repeat('x', 150) FROM range(90)"})
             assert len(long.content[0].text) < asking.MOST_CHARACTERS + 100
             assert long.content[0].text.endswith("x\n[Cut at 6,000 characters, before 51 more lines. Ask for less.]")
@@ -75,10 +75,11 @@ def test_a_client_gets_brief_tools_fresh_answers_and_errors_and_the_ledger_stays
 def test_each_tool_answers_as_its_command_does(lab, answer):
     afternoon(lab)
     miss = lab.json("misses")["findings"][0]["id"]
-    assert answer("misses") == lab.cli("misses", "-n", 5).output
-    assert answer("advise") == lab.cli("advise", "-n", 5).output
+    for command in ("misses", "advise"):
+        assert answer(command) == cli(command, "-n", 5, env={"CACHEPROF_LEDGER": str(lab.ledger)}).output
     assert answer("profile", by="tool") == lab.cli("profile", "--by", "tool", "-n", 15).output
-    assert lab.cli("why", miss).output.startswith(answer("why", id=miss[:8]))
+    assert lab.cli("why", miss).output.startswith(explained := answer("why", id=miss[:8]))
+    assert explained.startswith("MISS")
     assert answer("report", project="none", since=None, until="").startswith("No calls match these filters.")
 
 
@@ -135,7 +136,9 @@ def test_a_bad_call_is_told_what_is_wrong(answer, tool, arguments, error):
 def test_every_value_that_a_description_names_is_accepted(lab, answer):
     lab.warm_agent()
     for tool in ("report", "profile"):
-        for by in TOOLS[tool].description.partition("by: ")[2].partition(".")[0].split("|"):
+        values = TOOLS[tool].description.partition("by: ")[2].partition(".")[0].split("|")
+        assert len(values) > 1
+        for by in values:
             assert "$" in answer(tool, by=by)
 
 

@@ -53,3 +53,11 @@ def test_a_mocks_count_passes_no_limit_in_dollars(lab):
     mock(lab, REPLIES["a token count"])
     CHAT.play(lab, "clock")
     lab.cli("check", "--max-wasted-usd", 0.01, status=1)
+
+
+def test_a_mended_program_passes_though_its_broken_run_is_in_the_same_ledger(lab):
+    for tag in ("broken", "mended"):
+        lab.restart(tag=tag)
+        Program(0).play(lab, "clock" if tag == "broken" else None)
+    lab.cli("check", "--stable-prefix", "--tag", "broken", status=1)
+    lab.cli("check", "--stable-prefix", "--tag", "mended")

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from classifier.values import Rewrite, Routing
-from scripts.cli import COMMANDS
+from scripts.cli import COMMANDS, main
 from scripts.simulator.agent import tool
 from scripts.simulator.story import afternoon
 from tests.support.lab import cli, query, squeezed
@@ -251,7 +251,7 @@ def test_prune_says_what_it_will_delete_and_asks(lab):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command):
-    assert cli(command, "--help").output.splitlines()[2].strip()
+    assert squeezed(main.get_command(None, command).help) in squeezed(cli(command, "--help").output) != ""
 
 
 def test_calls_without_usage_cannot_pass_a_dollar_limit(lab):
@@ -312,3 +312,31 @@ def test_a_route_avoids_quota_at_the_rate_at_which_other_calls_use_it(lab):
     found = lab.json("report")["routing"]
     assert found["avoided_quota"]["5h"] == pytest.approx(found["avoided_usd"] / 15, rel=0.15)  # the simulator's $15
     assert found["added_seconds"] == 4 - lab.reply_seconds
+
+
+@pytest.mark.parametrize(
+    "command", [["report"], ["turns"], ["misses"], ["profile", "--by", "tool"], ["sql", "FROM requests WHERE {}"]]
+)
+def test_csv_without_rows_has_the_same_header(lab, command):
+    afternoon(lab)
+    none = [] if "sql" in command else ["--tag", "none"]
+    empty = lab.cli(*(it.format("false") for it in command), *none, "--csv").stdout
+    full = lab.cli(*(it.format("true") for it in command), "--csv").stdout
+    assert empty.splitlines() == full.splitlines()[:1]
+    assert {len(row) for row in csv.reader(full.splitlines())} == {empty.count(",") + 1}
+
+
+def test_an_age_in_m_is_refused_where_it_could_delete_too_much(lab):
+    lab.warm_agent()
+    assert "could be minutes or months" in squeezed(lab.cli("prune", "--until", "3m", "--yes", status=2).stderr)
+    assert "later than" in lab.cli("report", "--since", "2d", "--until", "3d", status=2).stderr
+    assert lab.json("report", "--harness", "claude")["requests"] == 3
+
+
+def test_a_list_that_is_cut_says_so_and_its_hints_work_as_printed(lab):
+    afternoon(lab)
+    for command in ("misses", "advise"):
+        printed = lab.cli(command, "-n", 2).output
+        assert re.search(r"\d more; -n shows them", printed)
+        assert f"--ledger{lab.ledger}" in "".join(printed.split())
+    assert "is a session" in lab.cli("why", lab.last.session_id[:8], status=2).stderr

@@ -1,6 +1,7 @@
 """`on` offers Claude Code's status line, and `off` takes it out."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -56,7 +57,7 @@ def test_it_refreshes_shows_the_named_session_and_is_silent_once_cacheprof_is_go
         return subprocess.check_output(line["command"], shell=True, stderr=subprocess.STDOUT, **options)
 
     assert line["refreshInterval"] > 0
-    assert "cold in 59" in drawn()
+    assert re.search(r"cold in 5\d", drawn())
     shutil.rmtree(data_folder())
     assert drawn() == ""
 

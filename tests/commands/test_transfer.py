@@ -2,12 +2,14 @@ import gzip
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import duckdb
 import pytest
 from mitmproxy import io
 from mitmproxy.addons.savehar import SaveHar
 
+from scripts.bench.commands import multiply
 from scripts.simulator.story import afternoon
 from tests.support.lab import cli, query
 from tests.support.live import ROOT
@@ -85,9 +87,13 @@ def test_only_changed_files_are_read_again(ledger, transcripts):
     assert query(ledger, "SELECT max(output_tokens) FROM requests") == [(70,)]
 
 
-def test_large_imports_run_in_parallel_to_the_same_result(ledger, transcripts, monkeypatch):
+def test_large_imports_run_in_parallel_to_the_same_result(ledger, transcripts, monkeypatch, tmp_path):
+    imported(ledger, "--tag", "t")
     monkeypatch.setattr("scripts.importing.transcripts._PARALLEL_BYTES", 0)
-    assert imported(ledger)["added"] == 3
+    assert imported(tmp_path / "parallel.duckdb", "--tag", "t")["added"] == 3
+    assert query(tmp_path / "parallel.duckdb", "FROM requests ORDER BY id") == query(
+        ledger, "FROM requests ORDER BY id"
+    )
 
 
 @pytest.mark.parametrize("live_first", [True, False])
@@ -234,6 +240,49 @@ def test_pruned_calls_stay_away_when_their_transcript_grows(lab, tmp_path):
     assert imported(lab.ledger, transcript, "--again")["added"] == 3
 
 
+def test_nothing_of_a_pruned_session_returns_and_again_concerns_only_the_files_named(ledger, tmp_path):
+    gone, back = (
+        write_lines(tmp_path / f"{name}.jsonl", [reply_line(name, 0, usage(9), sessionId=name)]) for name in "ab"
+    )
+    imported(ledger, gone, back)
+    cli("prune", "--harness", "claude-code", "--yes", "--ledger", ledger)
+    assert imported(ledger, back, "--again")["added"] == 1
+    pieces = query(ledger, "FROM pieces")
+    gone.write_text(gone.read_text() + "\n")
+    assert imported(ledger, gone) == {"added": 0, "files": 1, "unchanged_files": 0, "problems": []}
+    assert query(ledger, "FROM pieces") == pieces != []
+
+
+@pytest.mark.parametrize(("seconds_later", "added"), [(0, 0), (599, 0), (1900, 1)])
+def test_a_pruned_live_call_is_known_by_its_counts_and_time_alone(lab, tmp_path, seconds_later, added):
+    lab.record(
+        MESSAGES, ask(), message(usage(7)), {"x-claude-code-session-id": "another", "user-agent": "claude-cli/2"}
+    )
+    lab.cli("prune", "--session", "another", "--yes")
+    line = reply_line(None, seconds_later, usage(7))
+    assert imported(lab.ledger, write_lines(tmp_path / "s.jsonl", [line]))["added"] == added
+
+
+def test_a_transcript_shows_long_results_but_neither_noise_nor_what_a_miss_changed(ledger, tmp_path):
+    lines, held = [], 0
+    for turn in range(14):
+        result = {"type": "tool_result", "tool_use_id": str(turn), "content": "word " * 7000}
+        lines.append(reply_line(f"m{turn}", 2 * turn, usage(0, held if turn < 13 else 0, 10_000 + held * (turn == 13))))
+        lines.append(reply_line(None, 2 * turn + 1, None, type="user", message={"content": [result]}))
+        held += 10_000
+    imported(ledger, write_lines(tmp_path / "s.jsonl", lines))
+    found = json.loads(cli("advise", "--json", "--ledger", ledger).stdout)
+    assert "large_results" in [it["rule"] for it in found["advice"]]
+    assert found["context"]["shaping_savings"]["strip_noise"] is None
+    assert "1 miss not verified" in cli("check", "--forbid", "tools_changed", "--ledger", ledger, status=1).output
+    cli("check", "--forbid", "ttl_expired", "--ledger", ledger)
+
+
+def test_an_empty_variable_hides_no_transcript(ledger, transcripts, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", "")
+    assert imported(ledger)["added"] == 3
+
+
 def test_an_export_restores_pruned_calls(ledger, transcripts, tmp_path):
     imported(ledger)
     cli("export", tmp_path / "out", "--ledger", ledger)
@@ -260,7 +309,6 @@ def test_the_order_of_files_and_entries_changes_no_answer(tmp_path, ledger, orde
 
 def test_small_batches_move_the_same_rows(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("ledger.transfer.parquet._BATCH_ROWS", 4)
-    monkeypatch.setattr("ledger.transfer.parquet._BATCH_PIECES", 25)
     for _ in range(3):
         lab.warm_agent()
         lab.wait(86_400)
@@ -272,6 +320,17 @@ def test_small_batches_move_the_same_rows(lab, tmp_path, monkeypatch):
     assert [query(tmp_path / "copied.duckdb", it) for it in (calls, carry)] == [
         query(lab.ledger, it) for it in (calls, carry)
     ]
+
+
+def test_a_ledger_of_many_batches_comes_whole(lab, tmp_path, monkeypatch):
+    for name in ("_BATCH_ROWS", "_BATCH_PIECES"):
+        monkeypatch.setattr(f"ledger.transfer.parquet.{name}", 2048)  # the least that DuckDB writes at once
+    afternoon(lab)
+    multiply(lab.ledger, 5000)
+    imported(tmp_path / "copy.duckdb", lab.ledger)
+    for table in ("requests", "prompts", "pieces"):
+        content = f"SELECT count(*) > 4096, sum(hash(it)) FROM {table} it"
+        assert query(tmp_path / "copy.duckdb", content) == query(lab.ledger, content) == [(True, ANY)]
 
 
 def test_an_import_that_found_nothing_new_is_not_trusted_once_the_ledger_is_gone(lab, tmp_path):

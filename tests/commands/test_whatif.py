@@ -1,6 +1,6 @@
 import pytest
 
-from scripts.simulator.agent import text
+from scripts.simulator.agent import prose, text
 from tests.support.lab import squeezed
 from tests.support.wire import MARK, MESSAGES, ask, message, usage
 
@@ -148,3 +148,54 @@ def test_whatif_shows_what_could_be_routed_and_how_much_of_it_would_fit(lab):
     assert (found["agent_type"], found["conversations"], found["cost_usd"]) == ("Explore", 4, pytest.approx(spent))
     assert found["fits"] == {"32000": 0.75, "64000": 1}
     assert "subagent Explore" in lab.cli("whatif").output
+
+
+def a_day_of_pauses(lab, marker):
+    """Forty calls, each of which an hour's TTL would keep warm."""
+    lab.now += 7200
+    body = ask([text(prose(20_000, lab.now)) | marker], model="claude-sonnet-5")
+    for turn in range(40):
+        lab.send(MESSAGES, {"user-agent": "claude-cli/2", "x-claude-code-session-id": str(marker)}, body)
+        body["messages"][-1]["content"][0].pop("cache_control")
+        body["messages"] += [
+            {"role": "assistant", "content": "Done."},
+            {"role": "user", "content": [text(f"Step {turn}") | marker]},
+        ]
+        lab.wait(3000)
+
+
+def test_a_ttl_that_the_user_has_moved_to_is_not_recommended(lab):
+    a_day_of_pauses(lab, MARK)
+    assert lab.json("whatif")["recommendation"]["setting"] == 'Set `"promptCacheTtl": "1h"` in settings.json.'
+    a_day_of_pauses(lab, {"cache_control": {"type": "ephemeral", "ttl": "1h"}})
+    result = lab.json("whatif")
+    assert result["policies"]["1h"] < 0.5 * result["actual_usd"]
+    assert (result["recommendation"], result["judged_since"][:10]) == (None, "2027-01-03")
+    assert "ttl" not in [it["rule"] for it in lab.json("advise")["advice"]]
+
+
+@pytest.mark.parametrize(("user_agent", "is_pinged"), [("claude-cli/2", True), ("pi/1", False)])
+def test_keep_warm_is_priced_only_for_an_agent_that_it_would_ping(lab, user_agent, is_pinged):
+    agent = lab.warm_agent(headers={"user-agent": user_agent})
+    lab.wait(700)
+    agent.ask("Back.")
+    policies = lab.json("whatif")["policies"]
+    assert (policies["keep_warm_5m"] != policies["5m"]) == is_pinged
+
+
+@pytest.mark.parametrize(("options", "is_shaped"), [({}, True), ({"thinking": {"type": "adaptive"}}, False)])
+def test_shaping_saves_nothing_in_a_session_that_it_must_leave_alone(lab, options, is_shaped):
+    lab.warm_agent(options=options).use("Read", 9000)
+    savings = lab.json("whatif")["shaping_savings"]
+    assert (savings["cut_results"] > 0, savings["drop_tools"] > 0) == (is_shaped, is_shaped)
+    assert lab.json("advise")["context"]["long_results_usd"] > 0
+
+
+def test_tokens_that_an_automatic_cache_let_expire_were_at_stake(lab):
+    lab.host, messages = "api.openai.com", [{"role": "user", "content": prose(9000, 1)}]
+    for pause in (0, 4000):
+        lab.wait(pause)
+        lab.send("/v1/chat/completions", {}, {"model": "gpt-5.5", "messages": messages})
+        messages += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "More."}]
+    assert (lab.last.miss_cause, "may last only" in lab.last.miss_detail) == ("ttl_expired", True)
+    assert lab.json("whatif")["idle_gaps"][-1]["tokens"] == lab.last.lost_tokens > 8000

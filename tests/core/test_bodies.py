@@ -69,6 +69,11 @@ def test_every_cut_of_a_stream_yields_only_whole_events(frame):
         assert seen == EVENTS[: len(seen)]
 
 
+@pytest.mark.parametrize("frame", [sse, aws_chunks])
+def test_the_events_before_a_cut_are_kept(frame):
+    assert list(events(frame(EVENTS[:-1]) + frame(EVENTS[-1:])[:9])) == EVENTS[:-1] != []
+
+
 def test_only_cr_and_lf_end_a_line():
     body = ': ping\r\n\r\ndata: {"text":\r\ndata: "a\u2028b\x85é"}\r\n\r\ndata: [DONE]\r\r'.encode()
     assert list(events(body)) == [{"text": "a\u2028b\x85é"}, {END_OF_STREAM: True}]

@@ -184,7 +184,7 @@ def test_a_change_is_named_placed_and_priced(lab, name, session):
     row = lab.last
     assert (row.miss_cause, row.previous_id) == (cause, before.id)
     assert row.miss_also == (HISTORY if change is hoist_system_message else None)
-    assert (row.miss_location or "").startswith(location or "")
+    assert row.miss_location.startswith(location) if location else row.miss_location is None
     assert detail in row.miss_detail
     assert row.lost_tokens == min(before.prompt_tokens, row.prompt_tokens) - row.cache_read_tokens
     paid = row.write_rate if row.cache_write_tokens else row.input_rate

@@ -134,7 +134,7 @@ def test_a_socket_of_nonsense(lab):
 
 @pytest.mark.parametrize("path", ["/v1/messages", "/model/amazon.nova-lite-v1:0/converse"])
 def test_the_ttl_rewrite_changes_every_marker_or_refuses(path):
-    rng, dialect = random.Random(5), find_endpoint("POST", path).dialect
+    rng, dialect, markers = random.Random(5), find_endpoint("POST", path).dialect, 0
     for _ in range(ROUNDS):
         body = mutated(SAMPLES[path], rng)
         try:
@@ -144,3 +144,5 @@ def test_the_ttl_rewrite_changes_every_marker_or_refuses(path):
         original = dialect.read_request(body)
         assert [it.ttl for it in rewritten.markers] == ["1h"] * len(original.markers)
         assert rewritten.parts == original.parts
+        markers += len(original.markers)
+    assert markers > ROUNDS / 2

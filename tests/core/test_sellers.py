@@ -7,7 +7,7 @@ import pytest
 from classifier.sellers import may_serve_models, provider_at
 from ledger.config import load_config
 from scripts.simulator.agent import tool
-from tests.support.lab import query, squeezed
+from tests.support.lab import everything_stored, query, squeezed
 from tests.support.wire import MESSAGES, ask, aws_chunks, message, sse, usage
 
 CHAT = "/v1/chat/completions"
@@ -237,4 +237,4 @@ def test_neither_a_project_id_nor_a_schemas_keys_are_stored(lab):
     agent.use("A", 10)
     lab.cli("report")
     assert (lab.last.miss_location, lab.last.input_rate) == ("tools[0].input_schema", 4)
-    assert not [it for it in lab.ledger.parent.rglob("*") if it.is_file() and b"secret" in it.read_bytes()]
+    assert "secret" not in everything_stored(lab.ledger)

@@ -27,7 +27,7 @@ CASES = [
 def saving(program, fault, lab, tmp_path):
     healthy = Lab(tmp_path / "healthy.duckdb")
     difference = program.play(lab, fault) - program.play(healthy)
-    assert healthy.wasted == 0
+    assert healthy.wasted == 0 < difference
     return difference
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from ledger.errors import UserError
 from ledger.storage.paths import data_folder, make_private
 from scripts.always_on.edits import is_always_on
 from scripts.launch.agent_settings import AgentSettings, read_settings
@@ -138,7 +137,7 @@ def test_a_socks_proxy_for_plain_http_is_refused_only_if_a_gateway_would_need_it
     monkeypatch.setenv("HTTP_PROXY", "socks5://proxy.test")
     assert Launch(Recording("ledger"), AGENTS["claude"], ["claude"]).notes == []
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://gateway.test")
-    with pytest.raises(UserError, match="socks5"):
+    with pytest.raises(CannotRecord, match="socks5"):
         Launch(Recording("ledger"), AGENTS["claude"], ["claude"])
 
 

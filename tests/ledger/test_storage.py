@@ -1,9 +1,11 @@
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 
 import duckdb
 import pytest
@@ -143,3 +145,20 @@ def test_odd_characters_in_the_path(tmp_path):
 def test_looking_at_a_missing_ledger_creates_nothing(ledger):
     assert "cacheprof run" in cli("report", "--ledger", ledger).output
     assert not ledger.parent.exists()
+
+
+@pytest.mark.parametrize("writes", [1, 99])
+def test_a_copy_that_spans_a_write_is_not_used(lab, monkeypatch, writes):
+    def copy_during_a_write(source, target):
+        copyfile(source, target)
+        if source == str(lab.ledger) and next(remaining, False):
+            os.truncate(target, 20_000)
+            os.utime(source, ns=(0, lab.ledger.stat().st_mtime_ns + 10**9))
+
+    lab.warm_agent()
+    query(lab.ledger, COUNT)
+    copyfile, remaining = shutil.copyfile, iter([True] * writes)
+    monkeypatch.setattr(shutil, "copyfile", copy_during_a_write)
+    outcome = nullcontext() if writes == 1 else pytest.raises(UserError, match="keeps writing")
+    with outcome, Ledger(lab.ledger).snapshot() as db:
+        assert db.sql(COUNT).fetchall() == [(3, 3)]

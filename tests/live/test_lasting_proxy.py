@@ -222,14 +222,15 @@ def test_no_file_or_command_line_has_the_company_password(ledger, corporate):
         lines = repr([process.cmdline() for process in proxy_processes()])
     files = [path for folder in (Path.home(), ledger.parent) for path in folder.rglob("*") if path.is_file()]
     assert corporate.logins == ["Basic bWU6cGxhbnRlZC83ZjNAYTk="] * 2
-    assert not any(secret in lines + repr([it.read_bytes() for it in files]) for secret in ("planted", "other.test"))
+    written = lines + repr([it.read_bytes() for it in files])
+    assert not any(secret in written for secret in ("planted", "bWU6cGxhbnRlZC83ZjNAYTk", "other.test"))
 
 
 def test_a_ledger_that_was_deleted_between_runs_starts_afresh(ledger, corporate):
     for _ in range(2):
         shutil.rmtree(ledger.parent, ignore_errors=True)
-        run(ledger, *fetch(ANTHROPIC), **corporate.environment)
-    assert query(ledger, "SELECT previous_id FROM requests") == [(None,)]
+        assert run(ledger, *fetch(ANTHROPIC), **corporate.environment).stdout == "200\n"
+        assert query(ledger, "SELECT previous_id FROM requests") == [(None,)]
     assert "sent" in cli("status", "--ledger", ledger).output
 
 
@@ -239,14 +240,14 @@ def cached_turn(agent, session):
     agent.evaluate(f"post({ANTHROPIC!r}, {body!r}, {headers!r}).read().decode()")
 
 
-def ping_every_three_seconds(folder):
+def ping_every(seconds, folder):
     ping = folder / "classifier/rewrites/ping.py"
-    ping.write_text(ping.read_text().replace("PING_AT = 0.9", "PING_AT = 0.01"))
+    ping.write_text(ping.read_text().replace("PING_AT = 0.9", f"PING_AT = {seconds / 300}"))
 
 
 def test_a_proxy_that_has_been_replaced_sends_no_more_pings(ledger, corporate, installed):
     folder, launcher = installed
-    ping_every_three_seconds(folder)
+    ping_every(3, folder)
     options = {"before": launcher, **corporate.environment}
     with puppet(ledger, "--keep-warm", **options) as old_run, socket.socket() as held:
         held.connect(("127.0.0.1", old_run.proxy.port))  # which keeps the old proxy alive
@@ -265,7 +266,7 @@ def test_a_proxy_that_has_been_replaced_sends_no_more_pings(ledger, corporate, i
 
 def test_pings_take_the_runs_route_and_labels_and_stop_when_it_leaves(ledger, corporate, installed):
     folder, launcher = installed
-    ping_every_three_seconds(folder)
+    ping_every(10, folder)
     options = {"before": launcher, **corporate.environment}
     with (
         puppet(ledger, "--keep-warm", "--tag", "cleared", **options) as cleared,

@@ -25,7 +25,7 @@ from scripts.proxy.settings import PROFILER
 from scripts.simulator.agent import text, tool
 from scripts.simulator.provider import Provider, Response
 from scripts.simulator.server import serving
-from tests.support.lab import query
+from tests.support.lab import everything_stored, query
 from tests.support.live import Scripted, eventually, free_port, holding, mitm, mitm_command, plain_client
 from tests.support.wire import MARK, MESSAGES, ask, sse, stream_events, usage
 
@@ -127,7 +127,7 @@ def test_no_secret_reaches_any_file_and_every_file_is_private(ledger, provider, 
     fields = {"metadata": {"user_id": secret}, "mcp_servers": [{"authorization_token": secret}]}
     history = [{"role": "user", "content": [text(secret) | MARK]}]
     os.umask(0o022)
-    with mitm(ledger, upstream, ttl="auto") as proxy:
+    with mitm(ledger, upstream, ttl="auto") as proxy, holding(ledger):
         for turn in range(3):
             tools, choice = (
                 [tool("a") | {"description": f"{secret} {turn}"}],
@@ -137,13 +137,13 @@ def test_no_secret_reaches_any_file_and_every_file_is_private(ledger, provider, 
             proxy.post(body, headers, f"{MESSAGES}?key={secret}")
             history += [{"role": "assistant", "content": secret}, {"role": "user", "content": secret}]
         proxy.post(secret.encode(), headers)
-        waiting = eventually(lambda: [path.read_bytes() for path in inbox.waiting(ledger)] or query(ledger, COUNT))
+        eventually(lambda: sum(path.read_bytes().count(b"\n") for path in inbox.waiting(ledger)) == 4)
+        waiting = [path.read_bytes() for path in inbox.waiting(ledger)]
     assert query(ledger, "SELECT count(*) FROM misses WHERE miss_cause = 'tools_changed'") == [(2,)]
     paths = [ledger.parent, *ledger.parent.rglob("*")]
     assert {path.stat().st_mode & 0o777 for path in paths if path.is_dir()} == {0o700}
     assert {path.stat().st_mode & 0o777 for path in paths if path.is_file()} == {0o600}
-    tables = query(ledger, "FROM requests") + query(ledger, "FROM prompts")
-    assert secret not in repr([proxy.output, waiting, tables, *(path.read_bytes() for path in paths if path.is_file())])
+    assert secret not in repr([proxy.output, waiting, everything_stored(ledger)])
 
 
 def test_several_proxies_under_load_share_a_ledger_that_a_client_holds(ledger, upstream):

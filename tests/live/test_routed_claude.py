@@ -43,7 +43,7 @@ def test_a_real_llama_server_answers_reuses_its_cache_and_dies_without_losing_a_
     assert query(ledger, "SELECT provider, outcome FROM requests WHERE kind = 'web_fetch'") == [("local", "ok")]
     last_of_main = json.loads([body for body in seen["received"] if '"WebFetch"' in body][-1])
     results = [it for said in last_of_main["messages"] for it in said["content"] if "tool_use_id" in it]
-    assert not any(it.get("is_error") for it in results)
+    assert results and not any(it.get("is_error") for it in results)
 
     first, second, third = query(
         ledger,
@@ -54,4 +54,3 @@ def test_a_real_llama_server_answers_reuses_its_cache_and_dies_without_losing_a_
     assert third[:3] in (("anthropic", "down", "ok"), ("anthropic", "cut", "ok"))  # cut, if it was still dying
     assert "routed_" not in "".join(seen["received"])  # the provider is never told of an id that it does not know
     assert second[4] >= 0.9 * first[3]
-    print(first, second, cli("report", "--ledger", ledger).output)

@@ -87,12 +87,12 @@ FAILURES = {
     "error": lambda reply: Response(500, [b"{}"]),
     "cut": lambda reply: reply[: reply.index(b"event: message_delta")],
     "unusable": lambda reply: reply.replace(b'"end_turn"', b'"tool_use"'),
-    "slow": lambda reply: select.select([], [], [], 3) and reply,
+    "slow": lambda reply: select.select([], [], [], 6) and reply,
 }
 
 
 def test_any_failure_sends_the_untouched_request_to_the_provider_where_it_stays(ledger, tmp_path):
-    with routing(ledger, tmp_path, timeout_seconds=1.5) as it:
+    with routing(ledger, tmp_path, timeout_seconds=4) as it:
         for reason, failure in FAILURES.items():
             bodies = [json.dumps(turn(number, reason), indent=1).encode() for number in range(3)]
             for body, edit in zip(bodies, (bytes, failure, bytes), strict=True):

@@ -129,8 +129,8 @@ def test_a_run_inside_a_run_records_each_call_once(ledger, corporate, between):
 @pytest.mark.parametrize("address", ["http://me:se/cret@proxy.test:80x", "socks5://me:se/cret@proxy.test"])
 def test_a_proxy_that_cannot_be_chained_is_named_without_its_password(ledger, address):
     result = run(ledger, "--", "echo", "started", HTTPS_PROXY=address)
-    assert (result.returncode, result.stdout) == (2, "")
-    assert result.stderr.startswith("cacheprof: Your proxy")
+    assert (result.returncode, result.stdout) == (0, "started\n")
+    assert result.stderr.startswith("cacheprof: not recording: Your proxy")
     assert "se/" not in result.stderr and "cret" not in result.stderr
 
 
@@ -182,7 +182,8 @@ def test_a_corrupt_ledger_does_not_stop_the_agent(ledger):
     ledger.parent.mkdir()
     ledger.write_bytes(b"notes" * 9000)
     result = run(ledger, "--ttl", "auto", "--", "echo", "started")
-    assert (result.stdout, result.returncode, "corrupt" in result.stderr) == ("started\n", 0, True)
+    assert (result.stdout, result.returncode) == ("started\n", 0)
+    assert "is corrupt or not a ledger" in squeezed(result.stderr)
 
 
 def test_run_dies_of_the_interrupt_that_killed_its_agent(ledger):

@@ -2,14 +2,17 @@
 
 import json
 import uuid
+from contextlib import closing
 
 from click.testing import CliRunner
 
+from classifier.compression import zstd
 from classifier.sockets import Sockets
 from classifier.values import Exchange, Labels
 from ledger.config import DEFAULTS
 from ledger.ledger import Ledger
 from ledger.recording.recorder import Recorder
+from ledger.storage import state
 from scripts.cli import main
 from scripts.simulator.agent import Agent
 from scripts.simulator.provider import CLOCK_HEADER, Provider
@@ -102,6 +105,16 @@ def cli(*arguments, status=0, **options):
 def query(ledger, sql):
     with Ledger(ledger).calls() as calls:
         return calls.db.sql(sql).fetchall()
+
+
+def everything_stored(ledger):
+    """The text of every file beside a ledger, and of what is compressed inside them."""
+    files = [path.read_bytes() for path in ledger.parent.rglob("*") if path.is_file()]
+    tables = [query(ledger, f"FROM {name}") for (name,) in query(ledger, "SELECT table_name FROM duckdb_tables()")]
+    with closing(state.connect(ledger)) as db:
+        ends = [zstd.decompress(value) for (value,) in db.execute("SELECT value FROM conversation_ends")]
+    assert ends
+    return repr([files, tables, ends])
 
 
 def squeezed(text):

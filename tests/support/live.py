@@ -130,7 +130,7 @@ def holding(ledger, read_only=False):
         print(flush=True)
         sys.stdin.read()"""
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
+        assert holder.stdout.readline() == b"\n"
         yield
 
 

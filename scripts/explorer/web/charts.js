@@ -1,5 +1,5 @@
 import { h } from "#dom.js";
-import { dollars, duration, instant, when } from "#format.js";
+import { dollars, duration, when } from "#format.js";
 import { go } from "#route.js";
 
 const MOST_BARS = 400; // more are drawn as areas, which is far quicker
@@ -79,7 +79,7 @@ export function timelineChart(steps, chosenIndex, hrefOfStep) {
   const numbers = steps.map((_, index) => index + 1);
   const top = steps.reduce((most, step) => Math.max(most, promptOf(step)), 1);
   const misses = numbers.filter((number) => steps[number - 1].verdict === "MISS");
-  const idle = (number) => (instant(steps[number - 1].started_at) - instant(steps[number - 2].started_at)) / 1000;
+  const idle = (number) => steps[number - 1].idle_seconds;
   const pauses = numbers.slice(1).filter((number) => idle(number) >= PAUSE_SECONDS);
 
   function describe(width) {
@@ -104,7 +104,7 @@ export function timelineChart(steps, chosenIndex, hrefOfStep) {
         ...spaced(misses).map((number) => {
           const step = steps[number - 1];
           return label(number, literal(step.miss_cause), "bad", {
-            y: promptOf(step),
+            y: top, // above every bar, so that it hides none
             yshift: 16,
             bgcolor: colour("card"),
           });

@@ -15,7 +15,7 @@ export function nothing() {
   );
 }
 
-export const cost = (totals) => `${dollars(totals.cost_usd)}${totals.unpriced_requests && totals.cost_usd ? "+" : ""}`;
+const cost = (totals) => `${dollars(totals.cost_usd)}${totals.unpriced_requests && totals.cost_usd ? "+" : ""}`;
 export const waste = (usd) => (usd ? h("span.bad", dollars(usd)) : UNKNOWN);
 export const caveats = (sentences) => sentences.map((sentence) => note(prose(sentence)));
 

@@ -52,5 +52,8 @@ function policies(replay, labels) {
 function context(found) {
   const parts = found.context.filter((part) => part.cost_usd).slice(0, PARTS_SHOWN);
   if (!parts.length) return note("These calls came without their prompts, or have no cost.");
-  return [costTable("context", "part", parts), note(`Estimated over ${plural(found.requests, "call")}.`)];
+  return [
+    costTable("context", "part", parts),
+    note(`What it cost to send each, estimated over ${plural(found.requests, "call")}.`),
+  ];
 }

@@ -32,10 +32,15 @@ export async function misses(route) {
 
 function findings(all, route) {
   const shown = route.findings ? all : all.slice(0, FINDINGS_SHOWN);
+  const hasSeveralAgents = new Set(all.map((it) => it.harness)).size > 1;
   const items = shown.map((it) =>
     finding({
       amount: dollars(it.wasted_usd),
-      title: [it.title ?? "", " ", verdict({ verdict: "MISS", miss_cause: it.cause })],
+      title: [
+        it.title ?? "",
+        hasSeveralAgents ? ` (${it.harness}) ` : " ",
+        verdict({ verdict: "MISS", miss_cause: it.cause }),
+      ],
       evidence: `${plural(it.requests, "request")}, ${tokens(it.lost_tokens)} tokens paid for again. The worst: ${it.detail}`,
       fix: it.fix,
       requestId: it.id,

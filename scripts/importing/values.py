@@ -2,6 +2,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 
+class ImportRequest(NamedTuple):
+    ledger: Path
+    config: str | None
+    tag: str | None
+    again: bool
+
+
 class Outcome(NamedTuple):
     """Of reading one file."""
 

@@ -1,0 +1,1 @@
+ALTER TABLE requests ADD COLUMN thinking_is_bound BOOLEAN;
