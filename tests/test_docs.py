@@ -57,7 +57,7 @@ def test_every_name_is_documented(page, names):
 
 def test_every_flag_in_the_docs_and_the_fixes_exists():
     fixes = (ROOT / "ledger/queries/fixes.yaml").read_text()
-    quoted = re.findall(r"`cacheprof (\w+)([^`\n]*)", EVERYTHING + fixes)
+    quoted = re.findall(r"`cacheprof ([a-z]+)([^`\n]*)", EVERYTHING + fixes)
     for command, rest in quoted + re.findall(r"^cacheprof (\w+)(.*)", "".join(examples("sh")), re.MULTILINE):
         options = main.get_command(None, command).params
         known = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}

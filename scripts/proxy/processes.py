@@ -1,6 +1,5 @@
 """Starts the supervisor and the server, and hands each the listening socket, the lock and the settings."""
 
-import logging
 import os
 import socket
 import subprocess
@@ -59,6 +58,8 @@ class Inheritance:
 
     @classmethod
     def receive(cls, arguments: Sequence[str]) -> Self:
+        import logging  # each waiting launcher would hold it too
+
         logging.basicConfig(level=logging.ERROR, format="%(asctime)s %(message)s", datefmt=_TIME_FORMAT)
         folder, listener, lock, role = arguments
         parent = socket.socket(fileno=sys.stdin.fileno())
