@@ -16,7 +16,8 @@ from ledger.storage import merge, schema
 from ledger.storage.literals import literal_path, quote
 from ledger.storage.paths import make_private
 
-_BATCH_ROWS, _BATCH_PIECES = 30_000, 250_000
+_BATCH_ROWS, _BATCH_PIECES, _BATCH_BYTES = 30_000, 250_000, "16MB"
+_COPYING_MEMORY = "128MB"  # DuckDB fills whatever it is given with blocks that it has read
 
 
 def export(calls: Calls, folder: Path, label: str) -> int:
@@ -138,9 +139,13 @@ def _in_batches(ledger: Path, folder: Path) -> dict[str, list[Path]]:
     """Each table as files of one batch. One large file would need memory for its index, at every reading."""
     batches = {}
     with frugal(ledger) as source, source.snapshot() as db:
+        # A limit in bytes needs the second setting. One thread keeps the order all the same.
+        db.execute(f"SET memory_limit = '{_COPYING_MEMORY}'; SET preserve_insertion_order = false")
         for table, rows in (("requests", _BATCH_ROWS), ("pieces", _BATCH_PIECES), ("prompts", _BATCH_ROWS)):
-            options = f"FORMAT parquet, ROW_GROUP_SIZE {rows}, ROW_GROUPS_PER_FILE 1, FILENAME_PATTERN '{{i}}'"
-            db.execute(f"COPY {table} TO {quote(folder / table)} ({options})")
+            db.execute(
+                f"""COPY {table} TO {quote(folder / table)} (FORMAT parquet, FILENAME_PATTERN '{{i}}',
+                        ROW_GROUPS_PER_FILE 1, ROW_GROUP_SIZE {rows}, ROW_GROUP_SIZE_BYTES '{_BATCH_BYTES}')"""
+            )
             batches[table] = sorted((folder / table).iterdir(), key=lambda path: int(path.stem))
     return batches
 
