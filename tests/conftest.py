@@ -16,7 +16,7 @@ ORIGINAL_ENVIRONMENT = dict(os.environ)
 
 def pytest_itemcollected(item):
     is_optional = item.get_closest_marker("agents") or item.get_closest_marker("llama")
-    if "install_environment" in item.fixturenames and not is_optional:
+    if {"install_environment", "browser"} & set(item.fixturenames) and not is_optional:
         item.add_marker("outside")
 
 

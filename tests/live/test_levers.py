@@ -11,6 +11,7 @@ from scripts.simulator.provider import Provider, Response
 from scripts.simulator.story import simulated
 from scripts.simulator.turn import Answer
 from tests.support.lab import query
+from tests.support.live import lend_authority
 
 TEST_LOG = "\n".join(f"tests/test_a.py::test_{n} \x1b[32mPASSED\x1b[0m" for n in range(150)) + "\n1 failed"
 PINGS = "SELECT count(*) FROM requests WHERE kind = 'keepalive'"
@@ -35,6 +36,7 @@ def script(line):
 
 def play(folder, ledger, story, provider=None, config="", **options):
     provider = provider or Provider()
+    lend_authority(folder)
     (folder / "config.yaml").write_text(config)
     settings = {f"cacheprof_{name}": value for name, value in options.items()}
     with simulated(folder, ledger, provider, cacheprof_config=str(folder / "config.yaml"), **settings) as line:

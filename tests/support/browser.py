@@ -8,13 +8,14 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.live import required
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+LIGHT = ["--disable-gpu", "--disable-software-rasterizer", "--disable-extensions"]
 
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     with sync_playwright() as playwright:
         alone = {"HOME": str(tmp_path_factory.mktemp("browser")), "LANG": "C.UTF-8", "TZ": "UTC"}
-        yield playwright.chromium.launch(executable_path=required("chromium"), args=QUIET, env=alone)
+        yield playwright.chromium.launch(executable_path=required("chromium"), args=[*QUIET, *LIGHT], env=alone)
 
 
 @contextmanager

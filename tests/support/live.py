@@ -6,15 +6,19 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from http.client import HTTPConnection
 from pathlib import Path
 
 import duckdb
 import psutil
 import pytest
+from mitmproxy.certs import CertStore
 
+from ledger.storage.paths import make_private, write_private
 from scripts.proxy.settings import PROFILER
 from scripts.simulator.provider import Provider, Response
 from tests.support.lab import as_bytes
@@ -70,6 +74,20 @@ class Mitm:
         self.process.wait()
 
 
+@cache
+def _authority():
+    with tempfile.TemporaryDirectory() as folder:
+        CertStore.create_store(Path(folder), "mitmproxy", 2048)
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def lend_authority(folder):
+    """Making a CA is a tenth of a proxy's start."""
+    if not (folder / "mitmproxy-ca.pem").exists():
+        for name, content in _authority().items():
+            write_private(make_private(folder) / name, content)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -83,6 +101,7 @@ def mitm_command(ledger, *arguments, tool="mitmdump", script=PROFILER, **options
 @contextmanager
 def mitm(ledger, upstream=None, *arguments, via=None, **options):
     """In reverse mode, or in forward mode when there is no upstream. `via` is a company's proxy."""
+    lend_authority(Path.home() / ".mitmproxy")
     port = free_port()
     mode = f"reverse:{upstream}" if upstream else f"upstream:{via}" if via else "regular"
     log = Path(os.environ["HOME"]).parent / f"mitm-{port}.log"
@@ -93,7 +112,6 @@ def mitm(ledger, upstream=None, *arguments, via=None, **options):
             proxy = Mitm(port, process, log)
             eventually(lambda: process.poll() is not None or psutil.Process(process.pid).children())
             assert process.poll() is None, proxy.output
-            eventually(Path.home().joinpath(".mitmproxy", "mitmproxy-dhparam.pem").exists)
             yield proxy
         finally:
             process.terminate()

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from tests.support.live import BIN
+from scripts.proxy.settings import authority_folder
+from tests.support.live import BIN, lend_authority
 from tests.support.wire import ask
 
 ANTHROPIC = "https://api.anthropic.com/v1/messages"
@@ -70,6 +71,7 @@ class Puppet:
 
 @contextmanager
 def puppet(ledger, *arguments, cwd=None, before=(), **environment):
+    lend_authority(authority_folder())
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     line = [*before, *command(ledger, *arguments, "--", sys.executable, "-c", PUPPET)]
     with subprocess.Popen(line, env=os.environ | environment, cwd=cwd, text=True, **pipes) as process:
