@@ -21,7 +21,6 @@ from ledger.rates import OUTPUT_FACTOR, Rates
 from ledger.row import Row
 
 _MAX_FLOWS = 32
-
 _POLL_SECONDS = 0.5
 _CAP_SECONDS = 24 * 3600  # the window of `keep_warm.max_usd`
 

@@ -65,7 +65,7 @@ class Ledger:
             try:
                 if inbox.waiting(self.path):
                     self.move_inbox_in(_READER_PATIENCE)
-                db = stack.enter_context(self._reading_current(_READER_PATIENCE))
+                db = stack.enter_context(self._reading_current())
             except (LedgerBusy, OSError):
                 db = stack.enter_context(self.snapshot())
             yield Calls(db, filters or Filters())
@@ -146,13 +146,13 @@ class Ledger:
         raise LedgerBusy(f"Another program keeps writing to {self.path}. Try again when it has finished.")
 
     @contextmanager
-    def _reading_current(self, patience: float) -> Iterator[DuckDBPyConnection]:
-        with self.reading(patience) as db:
+    def _reading_current(self) -> Iterator[DuckDBPyConnection]:
+        with self.reading() as db:
             if schema.version(db, self.path) == len(schema.MIGRATIONS):
                 yield db
                 return
-        self.move_inbox_in(patience)  # which migrates
-        with self.reading(patience) as db:
+        self.move_inbox_in(_READER_PATIENCE)  # which migrates
+        with self.reading() as db:
             yield db
 
     def _create(self) -> None:

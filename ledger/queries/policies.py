@@ -58,8 +58,8 @@ type TtlPlan = dict[str, dict[str, str]]  # by harness, then by kind
 class Pings(NamedTuple):
     """What keep-warm would do."""
 
-    most: int = MAX_PINGS  # in one pause
-    spared: tuple[str, ...] = ()  # the harnesses that it leaves alone
+    most: int  # in one pause
+    spared: tuple[str, ...]  # the harnesses that it leaves alone
 
     @classmethod
     def under(cls, config: "Config") -> Self:

@@ -28,12 +28,13 @@ SAME_CALL = (
            weak.source = 'transcript' AND strong.source <> 'transcript'
            OR weak.source = 'har' AND strong.source IN ('proxy', 'capture')
                AND abs(epoch(weak.started_at) - epoch(strong.started_at)) < 5)""",
-    """weak.source = 'transcript' AND strong.source <> 'transcript' AND weak.response_id IS NULL
+    f"""weak.source = 'transcript' AND strong.source <> 'transcript' AND weak.response_id IS NULL
        AND weak.uncached_tokens = strong.uncached_tokens AND weak.output_tokens = strong.output_tokens
        AND weak.cache_read_tokens = coalesce(strong.cache_read_tokens, 0)
        AND coalesce(weak.cache_write_tokens, 0) = coalesce(strong.cache_write_tokens, 0)
        AND (weak.session_id = strong.session_id
-            OR weak.harness = strong.harness AND abs(epoch(weak.started_at) - epoch(strong.started_at)) < 600)""",
+            OR weak.harness = strong.harness
+               AND abs(epoch(weak.started_at) - epoch(strong.started_at)) < {pruned.NEAR_SECONDS})""",
 )
 # A transcript's call that came without its pieces, from an export or an earlier release, gives way to a new reading.
 _IS_REREAD = """old.id = new.id AND old.source = 'transcript' AND old.session_id = new.session_id

@@ -5,7 +5,7 @@ All that stays of a call is hashes of what its transcript would be known by, und
 
 from duckdb import DuckDBPyConnection
 
-_NEAR_SECONDS = 600
+NEAR_SECONDS = 600  # how far apart two sources may date one call
 
 
 def _counts_and(*others: str) -> str:
@@ -14,7 +14,7 @@ def _counts_and(*others: str) -> str:
 
 
 def _at_the_time(shift: int) -> str:
-    return _counts_and("harness", f"(epoch(started_at)::BIGINT + {shift}) // {2 * _NEAR_SECONDS}")
+    return _counts_and("harness", f"(epoch(started_at)::BIGINT + {shift}) // {2 * NEAR_SECONDS}")
 
 
 _ID, _REPLY, _IN_THE_SESSION = "md5_number_lower(id)", "md5_number_lower(response_id)", _counts_and("session_id")
@@ -24,7 +24,7 @@ _IS_PRUNED = f"""source = 'transcript' AND undoes_prune IS NULL AND (
 
 
 def remember(db: DuckDBPyConnection, condition: str) -> None:
-    of_live_call = [_REPLY, _IN_THE_SESSION, _at_the_time(-_NEAR_SECONDS), _at_the_time(_NEAR_SECONDS)]
+    of_live_call = [_REPLY, _IN_THE_SESSION, _at_the_time(-NEAR_SECONDS), _at_the_time(NEAR_SECONDS)]
     db.execute(
         f"""INSERT INTO pruned
             FROM (SELECT unnest(if(source = 'transcript', [{_ID}], [{", ".join(of_live_call)}])) AS mark

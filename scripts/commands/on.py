@@ -20,7 +20,8 @@ from scripts.output.terminal import indented, show, text
 @click.option("--status-line/--no-status-line", default=None, help="Add Claude Code's status line. Default: ask.")
 def command(agents: list[Agent], yes: bool, status_line: bool | None) -> None:
     """Record agents whenever they are started. By default, all that are installed."""
-    agents = agents or installed_agents()
+    installed = installed_agents()
+    agents = agents or installed
     if not agents:
         raise UserError(f"None of {', '.join(AGENTS)} is on the PATH. Name one to set it up anyway.")
     plan, names = Plan(agents), ", ".join(agent.command for agent in agents)
@@ -37,7 +38,7 @@ def command(agents: list[Agent], yes: bool, status_line: bool | None) -> None:
     show(f"Recording is on for {names} in every new terminal. For this one:")
     click.echo(f'  export PATH={shlex.quote(str(wrappers_folder()))}:"$PATH"')
     for agent in agents:
-        if agent not in installed_agents():
+        if agent not in installed:
             show(text(f"{agent.command} is not on the PATH yet. It will be recorded once it is.", "yellow"))
         if (
             agent.daemon
